@@ -2,12 +2,13 @@
 
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psycopg
+import pyarrow
 from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 from pyiceberg.table import Table
@@ -17,6 +18,8 @@ from harness.readers import duckdb_connection, iceberg_catalog
 
 Document = Mapping[str, Any]
 Row = dict[str, Any]
+Reader = Callable[["Stream", str | None], pyarrow.Table]
+"""Reads a stream's table, or those of its rows that meet a condition in plain SQL."""
 
 CATALOG = "lake"
 NAMESPACE = "shop"
@@ -86,6 +89,7 @@ class Database(Session):
     def __init__(self, cluster: Cluster, warehouse: Path | None = None) -> None:
         super().__init__(cluster, f"db{next(self._numbers)}")
         self.warehouse = warehouse or cluster.new_directory("warehouse")
+        self.reader: Reader = read_iceberg
         self._reader_properties: dict[str, Document] = {}
         self._administer(f"CREATE DATABASE {self.name}")
         self.sql("CREATE EXTENSION ursa_mat")
@@ -180,10 +184,9 @@ class Stream:
             status["catalog"], status["table_namespace"], status["table_name"]
         )
 
-    def rows(self, order_by: str | None = None, where: str = "true") -> list[Row]:
-        """The table's rows, by pyiceberg."""
-        table = self.table().scan(row_filter=where).to_arrow()
-        rows: list[Row] = table.to_pylist()
+    def rows(self, order_by: str | None = None, where: str | None = None) -> list[Row]:
+        """The table's rows, by the database's reader: pyiceberg, unless a test has set another."""
+        rows: list[Row] = self.db.reader(self, where).to_pylist()
         return sorted(rows, key=lambda row: row[order_by]) if order_by else rows
 
     def duckdb(self, query: str) -> list[tuple[Any, ...]]:
@@ -192,3 +195,7 @@ class Stream:
         with duckdb_connection("avro", "iceberg") as connection:
             connection.execute(f"CREATE VIEW t AS FROM iceberg_scan('{location}')")
             return connection.execute(query).fetchall()
+
+
+def read_iceberg(stream: Stream, where: str | None) -> pyarrow.Table:
+    return stream.table().scan(row_filter=where or "true").to_arrow()

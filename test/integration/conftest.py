@@ -6,7 +6,13 @@ import pytest
 
 from harness import ROOT, SHARED_DATA, Cluster, Database, make, staged_install
 
-pytest_plugins = ["both_catalogs", "library_fixtures", "server_fixtures", "store_driver"]
+pytest_plugins = [
+    "both_catalogs",
+    "every_sink",
+    "library_fixtures",
+    "server_fixtures",
+    "store_driver",
+]
 
 # For each cluster that a test uses, where its log stood when the test began.
 LOG_STARTS = pytest.StashKey[dict]()

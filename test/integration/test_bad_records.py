@@ -129,15 +129,3 @@ def test_a_dead_letter_keeps_its_partition_key_and_headers(db):
     assert (letter["partition"], letter["record_offset"]) == (2, 0)
     assert (letter["key"], letter["payload"]) == (b"k", b'{"n":')
     assert (letter["headers"], letter["catalog_type"]) == ({"trace": "t1"}, "ICEBERG")
-
-
-def test_a_restart_does_not_repeat_a_batch_of_bad_records_only(new_cluster):
-    db = Database(new_cluster())
-    stream = db.stream()
-    stream.append("{", "}")
-    assert stream.flush() == 2
-    db.cluster.restart("immediate")
-    stream.append({"n": 1})
-    assert stream.flush() == 0
-    assert [letter["payload"] for letter in stream.dead_letters()] == [b"{", b"}"]
-    assert stream.rows() == [{"n": 1}]

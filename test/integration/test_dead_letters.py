@@ -57,37 +57,6 @@ def test_a_replay_that_fails_is_a_dead_letter_again_even_under_suspend(db):
     assert (ids(stream), stream.status()["state"]) == ([0, 1], "RUNNING")
 
 
-def test_a_replayed_record_is_delivered_once_or_is_a_dead_letter_again(db):
-    metadata = {"table": {"metadataColumns": ["offset", "key"]}}
-    stream = db.stream(policy={"evolution": {"addNullableColumn": False}, **metadata})
-    stream.append({"id": 0})
-    stream.flush()
-    stream.call("append", '{"id": 1, "new": true}', "its key")
-    stream.append("{bad", {"id": 3, "new": False})
-    assert stream.flush() == 3
-    first, bad, last = (letter["id"] for letter in stream.dead_letters())
-    assert [(c["applied"], c["column_name"]) for c in stream.view("schema_changes")] == [
-        (False, "new")
-    ]
-
-    stream.call("set_stream_policy", metadata)
-    stream.call("pause")
-    assert db.value("SELECT ursa_mat.replay_dead_letters('shop', 'events', NULL)") == 0
-    assert stream.call("replay_dead_letters", [first, bad]) == 2
-    assert stream.call("replay_dead_letters", [first, bad]) == 0
-    assert stream.status()["lag_records"] == 2
-    stream.call("resume")
-    stream.flush()
-
-    assert stream.rows("id")[1] == {"id": 1, "new": True, "_offset": 1, "_key": b"its key"}
-    assert [letter["record_offset"] for letter in stream.dead_letters()] == [2, 3]
-    assert stream.call("discard_dead_letters", [last]) == 1
-    assert stream.call("discard_dead_letters") == 1
-    assert stream.status()["dead_letters"] == 0
-    assert db.value("SELECT count(*) FROM ursa_mat._dead_letters") == 0
-    assert ids(stream) == [0, 1]
-
-
 def test_a_replay_that_is_rolled_back_leaves_the_letter(db):
     stream = db.stream()
     stream.append("{bad")

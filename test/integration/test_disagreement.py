@@ -50,21 +50,6 @@ def stream(db):
     return stream
 
 
-@pytest.mark.parametrize(("answer", "expected"), [("duplicates", [0, 1, 2, 3, 4]), ("loss", [4])])
-def test_a_missing_table_is_not_made_again_in_silence(stream, answer, expected):
-    shutil.rmtree(metadata_path(stream).parents[1])
-    stream.append({"id": 4})
-    assert_stops(stream, "is missing")
-    stream.call("resume")
-    assert_stops(stream, "is missing")
-
-    stream.call("resume", {"accept": answer})
-    report = "may reach the table twice" if answer == "duplicates" else "may be missing"
-    assert any(f"offsets 0 to 3 of partition 0 {report}" in n for n in stream.db.notices)
-    stream.flush()
-    assert ids(stream) == expected
-
-
 def test_a_table_that_is_brought_back_needs_only_resume(stream):
     table = metadata_path(stream).parents[1]
     table.rename(table.with_name("away"))

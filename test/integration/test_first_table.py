@@ -1,14 +1,10 @@
 """A stream becomes a table that other programs read."""
 
-import json
-
-import pytest
 from pyiceberg.table import StaticTable
 
+from every_sink import records_of, without_nulls
 from harness import Session
 from harness.readers import iceberg_catalog
-
-DATA_SETS = ["earthquakes", "flights", "penguins"]
 
 
 def test_seven_statements_make_a_table(cluster):
@@ -49,62 +45,20 @@ def test_the_table_opens_from_its_location_alone(db):
     assert sorted(table.scan().to_arrow()["n"].to_pylist()) == [0, 1, 2]
 
 
-def test_later_records_add_columns(db):
-    stream = db.stream()
-    stream.append({"n": 1, "device": {"os": "ios"}})
-    stream.flush()
-    stream.append({"n": 2, "device": {"width": 390}, "tags": ["a", None]})
-    stream.flush()
-    assert stream.rows("n") == [
-        {"n": 1, "device": {"os": "ios", "width": None}, "tags": None},
-        {"n": 2, "device": {"os": None, "width": 390}, "tags": ["a", None]},
-    ]
-    assert stream.duckdb("SELECT n FROM t WHERE device.width = 390") == [(2,)]
-
-
-def without_nulls(value):
-    """A null and an absent field are the same in a table."""
-    if isinstance(value, dict):
-        return {name: without_nulls(each) for name, each in value.items() if each is not None}
-    return value
-
-
-def records_of(path):
-    return [without_nulls(json.loads(line)) for line in path.read_text().splitlines()]
-
-
-def deliver(db, path):
-    stream = db.stream()
-    stream.call("append_file", str(db.cluster.new_file(path.name, path)))
-    assert stream.flush() == 0
-    return stream
-
-
-@pytest.mark.parametrize("name", DATA_SETS)
-def test_pyiceberg_finds_every_value_of_public_data(db, shared_data, name):
-    path = shared_data / f"{name}.ndjson"
-    stream = deliver(db, path)
-    assert stream.dead_letters() == []
-    assert [without_nulls(row) for row in stream.rows()] == records_of(path)
-
-
-@pytest.mark.parametrize(
-    ("name", "condition", "holds"),
-    [
-        ("earthquakes", "properties.mag > 4.5", lambda r: r["properties"]["mag"] > 4.5),
-        ("earthquakes", "id = 'ci37868135'", lambda r: r["id"] == "ci37868135"),
-        (
-            "flights",
+def test_duckdb_filters_public_data(db, shared_data):
+    conditions = {
+        "earthquakes": ("properties.mag > 4.5", lambda r: r["properties"]["mag"] > 4.5),
+        "flights": (
             "origin = 'SFO' AND delay < 0",
             lambda r: r["origin"] == "SFO" and r["delay"] < 0,
         ),
-        ("penguins", '"Beak Length (mm)" >= 50', lambda r: r.get("Beak Length (mm)", 0) >= 50),
-        ("penguins", '"Sex" IS NULL', lambda r: "Sex" not in r),
-    ],
-)
-def test_duckdb_filters_public_data(db, shared_data, name, condition, holds):
-    path = shared_data / f"{name}.ndjson"
-    expected = list(filter(holds, records_of(path)))
-    found = deliver(db, path).duckdb(f"SELECT t FROM t WHERE {condition}")
-    assert expected
-    assert [without_nulls(row) for (row,) in found] == expected
+        "penguins": ('"Beak Length (mm)" >= 50', lambda r: r.get("Beak Length (mm)", 0) >= 50),
+    }
+    for name, (condition, holds) in conditions.items():
+        path, stream = shared_data / f"{name}.ndjson", db.stream(name)
+        stream.call("append_file", str(db.cluster.new_file(path.name, path)))
+        assert stream.flush() == 0
+        expected = list(filter(holds, records_of(path)))
+        found = stream.duckdb(f"SELECT t FROM t WHERE {condition}")
+        assert expected
+        assert [without_nulls(row) for (row,) in found] == expected

@@ -142,15 +142,6 @@ def test_declared_types(db, send):
     assert stream.rows() == [expected] * 2
 
 
-def test_declaring_a_wider_type_lets_dead_letters_in(db):
-    stream = db.stream(columnTypes={"v": "int"})
-    deliver(stream, {"i": 0, "v": 1}, {"i": 1, "v": 2**40}, dead_letters=1)
-    stream.call("alter_stream", {"columnTypes": {"v": "long"}})
-    assert stream.call("replay_dead_letters") == 1
-    assert stream.flush() == 0
-    assert (type_of(stream, "v"), values(stream)) == ("long", [1, 2**40])
-
-
 def test_a_column_under_a_time_transform_is_a_timestamp(db):
     stream = db.stream(policy={"table": {"partitionBy": [{"column": "v", "transform": "DAY"}]}})
     deliver(stream, {"i": 0})

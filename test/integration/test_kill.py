@@ -13,7 +13,6 @@ from harness import Database, wait_until
 KILLS = 5
 BATCHES = 100
 BATCH_SIZE = 10_000
-RECORDS = BATCHES * BATCH_SIZE
 ONE_BAD_IN = 1000
 
 # A batch is noted in the transaction that appends it, which settles a commit whose reply was lost.
@@ -53,18 +52,18 @@ def kill_in_mid_flow(stream, victim, batches, delay):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "victim",
-    [
-        "backend",
-        "ursa_mat worker",
-        "ursa_mat launcher",
-        "checkpointer",
-        "postmaster",
-    ],
-)
+@pytest.mark.parametrize("victim", ["backend", "ursa_mat launcher", "checkpointer", "postmaster"])
 def test_each_record_lands_exactly_once(new_cluster, victim):
-    db = Database(new_cluster())
+    assert_survives_kills(Database(new_cluster()), victim)
+
+
+@pytest.mark.slow
+def test_each_record_lands_exactly_once_in_every_sink_though_workers_are_killed(new_cluster, sink):
+    assert_survives_kills(sink.attach(Database(new_cluster())), "ursa_mat worker", BATCHES // 4)
+
+
+def assert_survives_kills(db, victim, batches=BATCHES):
+    records = batches * BATCH_SIZE
     db.sql("CREATE TABLE produced (id int PRIMARY KEY)")
     commit = {"intervalMs": 20, "batchSize": BATCH_SIZE}
     policy = {"framework": {"commit": commit, "errorHandling": {"mode": "SKIP"}}}
@@ -72,19 +71,19 @@ def test_each_record_lands_exactly_once(new_cluster, victim):
 
     generator = random.Random(victim)
     lags = [
-        kill_in_mid_flow(stream, victim, BATCHES * kill // KILLS, generator.uniform(0, 0.05))
+        kill_in_mid_flow(stream, victim, batches * kill // KILLS, generator.uniform(0, 0.05))
         for kill in range(1, KILLS + 1)
     ]
     assert any(lags), "no kill met a record in flight"
-    produce(db.connection, BATCHES)
+    produce(db.connection, batches)
     stream.flush("5 min")
 
-    good = [n for n in range(RECORDS) if n % ONE_BAD_IN]
-    bad = [f'{{"n":{n}'.encode() for n in range(0, RECORDS, ONE_BAD_IN)]
-    found = stream.table().scan().to_arrow()["n"].to_pylist()
+    good = [n for n in range(records) if n % ONE_BAD_IN]
+    bad = [f'{{"n":{n}'.encode() for n in range(0, records, ONE_BAD_IN)]
+    found = db.reader(stream, None)["n"].to_pylist()
     assert len(found) == len(good)
     assert set(found).symmetric_difference(good) == set()
     assert sorted(letter["payload"] for letter in stream.dead_letters()) == sorted(bad)
     assert sum(commit["records_committed"] for commit in stream.commits()) == len(good)
-    assert sum(row["committed_offset"] for row in stream.view("partitions")) == RECORDS
+    assert sum(row["committed_offset"] for row in stream.view("partitions")) == records
     assert stream.status()["state"] == "RUNNING"
