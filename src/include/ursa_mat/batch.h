@@ -48,7 +48,8 @@ typedef enum UrsaOperation
 {
 	URSA_INSERT = 0,
 	URSA_UPSERT,
-	URSA_DELETE
+	URSA_DELETE,	/* the row has its key columns alone */
+	URSA_DELETE_ALL /* the row is all null */
 } UrsaOperation;
 
 /*

@@ -61,6 +61,12 @@ struct UrsaField
 
 	/* What a record that omits the field stores: one value in Arrow's layout. */
 	UrsaBytes write_default;
+
+	/*
+	 * In an attempt's schema under UPSERT or CDC: the column's place in the key,
+	 * from 1, or 0.  Key columns are top-level leaves, and hold no null.
+	 */
+	int key_position;
 };
 
 /* The nine kinds of schema change, as the policy's "evolution" names them. */
@@ -74,10 +80,20 @@ typedef enum UrsaEvolution
 	URSA_RENAME_COLUMN = 1 << 5,
 	URSA_REORDER_COLUMNS = 1 << 6,
 	URSA_NULLABILITY_RELAX = 1 << 7,
-	URSA_NULLABILITY_TIGHTEN = 1 << 8
+	URSA_NULLABILITY_TIGHTEN = 1 << 8,
+
+	/*
+	 * Ours: a change of type that is no promotion, so that stored values must be
+	 * converted.  The sink's evolve does so at once, or fails with
+	 * URSA_SQLSTATE_INEXACT if a value would change.
+	 */
+	URSA_REWRITE_TYPE = 1 << 9
 } UrsaEvolution;
 
+/* How many of them the policy has flags for. */
 #define URSA_EVOLUTION_KINDS 9
+
+#define URSA_SQLSTATE_INEXACT "22003"
 
 /* A set of UrsaEvolution bits. */
 typedef uint32_t UrsaEvolutionSet;

@@ -25,6 +25,9 @@ typedef struct UrsaEncoderSetup
 
 	/* The sink's reserved_names, or NULL.  They last as long as the table's schema. */
 	const char *const *reserved_names;
+
+	/* Whether an inferred long may become a double, by URSA_REWRITE_TYPE, unasked. */
+	bool may_rewrite_unasked;
 } UrsaEncoderSetup;
 
 typedef enum UrsaEncodeOutcome

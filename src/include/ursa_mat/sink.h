@@ -63,6 +63,8 @@ typedef struct UrsaTableState
 	UrsaTableHistory history;
 	const UrsaMarker *markers; /* this stream's alone */
 	int marker_count;
+	bool is_ours; /* we created it */
+	int64_t size; /* of its data in bytes, roughly; -1 if unknown */
 } UrsaTableState;
 
 /* Ursa's CommitResult.  Its text belongs to the sink until the next recover. */

@@ -1,0 +1,37 @@
+/*
+ * retention.h
+ *	  How long a table keeps what, by its policy and its properties.
+ */
+#ifndef URSA_SINK_LAKE_RETENTION_H
+#define URSA_SINK_LAKE_RETENTION_H
+
+#include "sink/lake/table.h"
+
+/* A format sets this property on each table that it creates. */
+#define LAKE_CREATOR_PROPERTY "ursa_mat.created"
+
+#define LAKE_MAINTENANCE_PROPERTY	"ursa_mat.maintenance"
+#define LAKE_FILE_GRACE_PROPERTY	"ursa_mat.dead-file-retention-ms"
+#define LAKE_RETENTION_COLUMN_PROPERTY "ursa_mat.row-retention-column"
+
+typedef struct LakeRetention
+{
+	bool enabled; /* false: compact, expire and delete nothing */
+
+	/* A version goes when it is older than this, or not among that many newest. */
+	int64_t snapshot_ms;
+	int64_t max_snapshots;
+
+	/* A file stays this long after it left the table, for queries that still read it. */
+	int64_t dead_file_ms;
+} LakeRetention;
+
+extern LakeRetention lake_retention(LakeTable *table, const UrsaResolved *resolved);
+
+/* The policy's value of a property, else the catalog's, else the table's; or NULL. */
+extern const char *lake_setting(LakeTable *table, const UrsaResolved *resolved, const char *key);
+
+/* For a factory's validate: checks what the policy asks of sink/lake. */
+extern bool lake_validate(const UrsaResolved *resolved, UrsaStatus *status);
+
+#endif /* URSA_SINK_LAKE_RETENTION_H */
