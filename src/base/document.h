@@ -10,7 +10,7 @@
 
 #include <json-c/json.h>
 
-#include "ursa_mat/base.h"
+#include "base/buffer.h"
 
 /* Parses one whole document; NULL if it is malformed or is "null". */
 extern json_object *document_parse(UrsaBytes text);
@@ -33,5 +33,36 @@ extern int document_length(json_object *array);
 
 /* Copies an object's string members into an arena.  False if memory ran out. */
 extern bool document_to_map(UrsaAllocator *arena, json_object *object, UrsaMap *map);
+
+/*
+ * New JSON is printed into a buffer, which remembers a failed allocation, whereas
+ * json-c would take a member that it failed to allocate for a null.
+ *
+ * Appends a template, in which ' stands for " and these take an argument:
+ *
+ *		%s	a string, or null for NULL		%d	an int
+ *		%l	an int64_t						%n	an int64_t, as a string
+ *		%b	a bool							%o	a json_object *
+ *		%j	a ByteBuffer * that holds JSON
+ *
+ * A comma that would be the first thing in an array or an object is left out.
+ */
+extern void document_print(ByteBuffer *out, const char *template, ...);
+
+/* Prints a template and parses it.  NULL if memory ran out. */
+extern json_object *document_build(UrsaAllocator *allocator, const char *template, ...);
+
+/* Each takes over the value, and returns false if it is NULL or memory ran out. */
+extern bool document_put(json_object *object, const char *key, json_object *value);
+extern bool document_push(json_object *array, json_object *value);
+
+static inline json_object *
+document_item(json_object *array, int index)
+{
+	return json_object_array_get_idx(array, (size_t) index);
+}
+
+/* Whether a member is exactly this string. */
+extern bool document_member_is(json_object *object, const char *key, const char *text);
 
 #endif /* URSA_BASE_DOCUMENT_H */

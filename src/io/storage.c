@@ -6,6 +6,7 @@
 
 #include <string.h>
 
+#include "base/buffer.h"
 #include "base/memory.h"
 #include "io/local.h"
 #include "io/s3.h"
@@ -99,3 +100,47 @@ open_store(const UrsaRuntime *runtime, const char *location, UrsaMap options,
 }
 
 const UrsaStorage builtin_storage = {.open = open_store};
+
+typedef struct Listing
+{
+	Arena arena;
+	ByteBuffer uris;
+} Listing;
+
+static bool
+collect(void *context, const char *uri, int64_t size, UrsaStatus *status)
+{
+	Listing *listing = context;
+	const char *copy = ursa_strdup(&listing->arena.allocator, uri);
+
+	buffer_append(&listing->uris, (const void *) &copy, sizeof(copy));
+	return (copy != NULL && !listing->uris.failed) || ursa_out_of_memory(status);
+}
+
+bool
+storage_remove_prefix(UrsaStore *store, UrsaAllocator *allocator, const char *prefix,
+					  UrsaStatus *status)
+{
+	Listing listing;
+	bool ok;
+
+	arena_init(&listing.arena, allocator);
+	buffer_init(&listing.uris, allocator);
+	ok = store->list(store, prefix, collect, &listing, status) &&
+		 (listing.uris.size == 0 ||
+		  store->remove(store, (const char *const *) listing.uris.data,
+						(int) (listing.uris.size / sizeof(char *)), status));
+	buffer_reset(&listing.uris);
+	arena_reset(&listing.arena);
+	return ok;
+}
+
+int
+storage_trimmed_length(const char *location)
+{
+	int length = (int) strlen(location);
+
+	while (length > 0 && location[length - 1] == '/')
+		length--;
+	return length;
+}

@@ -29,4 +29,11 @@ extern bool storage_has_parent_segment(const char *path);
 extern bool storage_holds(UrsaStore *store, UrsaAllocator *allocator, const char *uri,
 						  UrsaBytes content, bool *holds, UrsaStatus *status);
 
+/* Removes every object whose URI starts with the prefix. */
+extern bool storage_remove_prefix(UrsaStore *store, UrsaAllocator *allocator, const char *prefix,
+								  UrsaStatus *status);
+
+/* The length of a location without the slashes that end it. */
+extern int storage_trimmed_length(const char *location);
+
 #endif /* URSA_IO_STORAGE_H */

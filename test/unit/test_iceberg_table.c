@@ -8,8 +8,8 @@
 
 #include "base/memory.h"
 #include "sink/iceberg/factory.h"
-#include "sink/iceberg/location.h"
 #include "sink/iceberg/vended.h"
+#include "sink/lake/location.h"
 
 static void
 assert_refused(RigStream *stream, bool ok, const char *words)
@@ -334,17 +334,17 @@ every_name_is_one_segment_of_its_own(void **state)
 	ByteBuffer path;
 
 	buffer_init(&path, allocator);
-	iceberg_append_warehouse(&path, "/lake//");
+	lake_append_warehouse(&path, "/lake//");
 	for (size_t i = 0; i < URSA_LENGTH_OF(names); i++)
-		iceberg_append_segment(&path, names[i]);
+		lake_append_segment(&path, names[i]);
 	assert_string_equal(buffer_text(&path),
 						"file:///lake/Orders_1.v-2/~2E./a~2Fb/a~7E2Fb/~25~C3~A9");
 
 	path.size = 0;
 	memset(name, 'a', sizeof(name) - 1);
-	iceberg_append_segment(&path, name);
+	lake_append_segment(&path, name);
 	name[sizeof(name) - 2] = 'b';
-	iceberg_append_segment(&path, name);
+	lake_append_segment(&path, name);
 	assert_int_equal(path.size, 402);
 	assert_memory_not_equal(path.data, path.data + 201, 201);
 	buffer_reset(&path);
@@ -357,13 +357,13 @@ only_a_catalog_on_this_machine_may_name_local_files(void **state)
 	UrsaPair connection[] = {{"uri", "http://127.0.0.1:8181/api"}, {"warehouse", "/srv/lake"}};
 	UrsaStatus status;
 
-	assert_true(rest_check_location((UrsaMap){connection, 1}, "file:/srv/t", &status));
+	assert_true(lake_check_remote_location((UrsaMap){connection, 1}, "file:/srv/t", &status));
 	connection[0].value = "https://localhost:1@catalog.invalid";
-	assert_false(rest_check_location((UrsaMap){connection, 1}, "file:/srv/t", &status));
+	assert_false(lake_check_remote_location((UrsaMap){connection, 1}, "file:/srv/t", &status));
 	connection[0].value = "https://localhost.invalid";
-	assert_false(rest_check_location((UrsaMap){connection, 1}, "/srv/t", &status));
-	assert_true(rest_check_location((UrsaMap){connection, 1}, "s3://bucket/t", &status));
-	assert_true(rest_check_location((UrsaMap){connection, 2}, "/srv/lake/t", &status));
+	assert_false(lake_check_remote_location((UrsaMap){connection, 1}, "/srv/t", &status));
+	assert_true(lake_check_remote_location((UrsaMap){connection, 1}, "s3://bucket/t", &status));
+	assert_true(lake_check_remote_location((UrsaMap){connection, 2}, "/srv/lake/t", &status));
 }
 
 int

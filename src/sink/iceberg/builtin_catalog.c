@@ -13,14 +13,15 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "io/random.h"
 #include "io/storage.h"
 #include "sink/iceberg/catalog.h"
-#include "sink/iceberg/errors.h"
-#include "sink/iceberg/location.h"
 #include "sink/iceberg/markers.h"
 #include "sink/iceberg/metadata.h"
-#include "sink/iceberg/stores.h"
 #include "sink/iceberg/versions.h"
+#include "sink/lake/errors.h"
+#include "sink/lake/location.h"
+#include "sink/lake/stores.h"
 
 /* Each round of a loop here means that another writer has just committed. */
 #define MAX_ROUNDS 100
@@ -36,7 +37,7 @@ typedef struct BuiltinCatalog
 	UrsaTableName table;
 	ByteBuffer location;
 	char *warehouse;
-	IcebergStores stores;
+	LakeStores stores;
 	Arena scratch; /* lasts for one load or commit */
 
 	char *pointer; /* as last read or set; may name a file that is gone */
@@ -57,10 +58,10 @@ store_for(IcebergCatalog *catalog, const char *uri, UrsaStatus *status)
 		ursa_out_of_memory(status);
 		return NULL;
 	}
-	store = iceberg_stores_find(&self->stores, uri);
+	store = lake_stores_find(&self->stores, uri);
 	return store != NULL ? store
-						 : iceberg_stores_open(&self->stores, uri, self->warehouse,
-											   self->record->connection, NULL, status);
+						 : lake_stores_open(&self->stores, uri, self->warehouse,
+											self->record->connection, NULL, status);
 }
 
 static bool
@@ -131,8 +132,7 @@ read_version(BuiltinCatalog *self, const char *uri, UrsaStatus *status)
 
 	forget(self);
 	if (!iceberg_parse_version(uri, &version))
-		return iceberg_corrupt(status, "\"%s\" is not a metadata file of the built-in catalog",
-							   uri);
+		return lake_corrupt(status, "\"%s\" is not a metadata file of the built-in catalog", uri);
 	if (!read_file(self, uri, URSA_TO_END, &content, status))
 		return false;
 	if (content.data == NULL)
@@ -374,10 +374,9 @@ load(IcebergCatalog *catalog, bool adopt, UrsaStatus *status)
 	if (ok && settled)
 		return true;
 	forget(self);
-	return ok &&
-		   iceberg_fail(status, URSA_OUTAGE, URSA_LAKEHOUSE_CHECK_COMMITTED_ERROR, "55006",
-						"Raise framework.commit.intervalMs of the streams that share it.",
-						"could not load table \"%s\", which keeps changing", self->table.name);
+	return ok && lake_fail(status, URSA_OUTAGE, URSA_LAKEHOUSE_CHECK_COMMITTED_ERROR, "55006",
+						   "Raise framework.commit.intervalMs of the streams that share it.",
+						   "could not load table \"%s\", which keeps changing", self->table.name);
 }
 
 static bool
@@ -385,7 +384,7 @@ stage(IcebergCatalog *catalog, const IcebergChange *draft, json_object **blank, 
 {
 	char uuid[URSA_UUID_SIZE];
 
-	if (!iceberg_random_uuid(uuid, status))
+	if (!ursa_random_uuid(uuid, status))
 		return false;
 	*blank =
 		iceberg_metadata_blank(draft->allocator, draft->format_version, uuid, catalog->new_location,
@@ -400,8 +399,8 @@ build_next(BuiltinCatalog *self, const IcebergChange *change, ByteBuffer *droppe
 {
 	UrsaAllocator *allocator = self->runtime->allocator;
 	int64_t timestamp = document_int(change->base, "last-updated-ms", 0);
-	json_object *updates = iceberg_json(allocator, "[%j]", &change->updates);
-	json_object *next = change->creates ? iceberg_json(allocator, "%o", change->base)
+	json_object *updates = document_build(allocator, "[%j]", &change->updates);
+	json_object *next = change->creates ? document_build(allocator, "%o", change->base)
 										: json_object_get(change->base);
 	bool ok = ((updates != NULL && next != NULL) || ursa_out_of_memory(status)) &&
 			  iceberg_metadata_apply(allocator, next, updates, status) &&
@@ -442,9 +441,9 @@ publish(BuiltinCatalog *self, const char *uri, UrsaStatus *status)
 
 	/* Others have built on our version, or it took the place of one that they had deleted. */
 	if (!swapped && !same_text(self->pointer, uri))
-		return iceberg_fail(status, URSA_OUTAGE, URSA_LAKEHOUSE_COMMIT_ERROR, "40003",
-							"No action is needed: the table's markers tell whether it landed.",
-							"table \"%s\" moved on during a commit", self->table.name);
+		return lake_fail(status, URSA_OUTAGE, URSA_LAKEHOUSE_COMMIT_ERROR, "40003",
+						 "No action is needed: the table's markers tell whether it landed.",
+						 "table \"%s\" moved on during a commit", self->table.name);
 	return publish_hint(self, false, status);
 }
 
@@ -510,8 +509,13 @@ static void
 check(IcebergCatalog *catalog, UrsaCheckReport *report)
 {
 	BuiltinCatalog *self = (BuiltinCatalog *) catalog;
+	UrsaStatus status;
+	UrsaStore *store = store_for(catalog, self->warehouse, &status);
 
-	iceberg_probe_storage(catalog, self->runtime->allocator, self->warehouse, report);
+	if (store == NULL)
+		lake_report(report, "write", false, NULL, &status);
+	else
+		lake_probe_storage(store, self->runtime->allocator, self->warehouse, true, report);
 }
 
 static void
@@ -520,7 +524,7 @@ close_catalog(IcebergCatalog *catalog)
 	BuiltinCatalog *self = (BuiltinCatalog *) catalog;
 
 	forget(self);
-	iceberg_stores_close(&self->stores);
+	lake_stores_close(&self->stores);
 	ursa_free(self->runtime->allocator, self->warehouse);
 	buffer_reset(&self->location);
 	ursa_free(self->runtime->allocator, self->pointer);
@@ -553,10 +557,10 @@ iceberg_builtin_catalog(const UrsaRuntime *runtime, const UrsaCatalog *record, U
 	};
 	arena_init(&self->scratch, runtime->allocator);
 	buffer_init(&self->location, runtime->allocator);
-	iceberg_append_warehouse(&self->location, warehouse);
+	lake_append_warehouse(&self->location, warehouse);
 	self->warehouse = ursa_strndup(runtime->allocator, self->location.data, self->location.size);
-	iceberg_append_segment(&self->location, table.namespace_name);
-	iceberg_append_segment(&self->location, table.name);
+	lake_append_segment(&self->location, table.namespace_name);
+	lake_append_segment(&self->location, table.name);
 
 	self->catalog.new_location = buffer_text(&self->location);
 	if (self->warehouse != NULL && self->catalog.new_location != NULL)

@@ -6,7 +6,7 @@
 #define URSA_SINK_ICEBERG_CATALOG_H
 
 #include "sink/iceberg/change.h"
-#include "ursa_mat/sink.h"
+#include "sink/lake/probe.h"
 
 typedef struct IcebergCatalog IcebergCatalog;
 struct IcebergCatalog
@@ -54,19 +54,5 @@ extern IcebergCatalog *iceberg_rest_catalog(const UrsaRuntime *runtime, const Ur
 
 /* Frees the table that the catalog holds. */
 extern void iceberg_catalog_forget(IcebergCatalog *catalog, UrsaAllocator *allocator);
-
-/* Adds a row to a report, with the status as its detail unless ok; returns ok. */
-extern bool iceberg_report(UrsaCheckReport *report, const char *name, bool ok, const char *detail,
-						   const UrsaStatus *status);
-
-/* Writes, reads, lists and deletes a file in a directory, and reports on each step. */
-extern void iceberg_probe_storage(IcebergCatalog *catalog, UrsaAllocator *allocator,
-								  const char *directory, UrsaCheckReport *report);
-
-/* Makes a version 4 UUID. */
-extern bool iceberg_random_uuid(char uuid[URSA_UUID_SIZE], UrsaStatus *status);
-
-/* Makes a positive number. */
-extern bool iceberg_random_id(int64_t *id, UrsaStatus *status);
 
 #endif /* URSA_SINK_ICEBERG_CATALOG_H */

@@ -5,10 +5,10 @@
 #include "sink/iceberg/change.h"
 
 #include "format/schema.h"
-#include "sink/iceberg/errors.h"
 #include "sink/iceberg/evolve.h"
 #include "sink/iceberg/metadata.h"
 #include "sink/iceberg/schema.h"
+#include "sink/lake/errors.h"
 
 #define UNSORTED_ORDER_ID 0
 
@@ -44,8 +44,8 @@ static void
 require_unchanged(IcebergChange *change, const char *type, const char *key, const char *member)
 {
 	if (!change->creates)
-		iceberg_print(&change->requirements, ",{'type':%s,%s:%l}", type, key,
-					  document_int(change->base, member, 0));
+		document_print(&change->requirements, ",{'type':%s,%s:%l}", type, key,
+					   document_int(change->base, member, 0));
 }
 
 /*
@@ -55,24 +55,24 @@ require_unchanged(IcebergChange *change, const char *type, const char *key, cons
 void
 iceberg_change_require_same_table(IcebergChange *change)
 {
-	iceberg_print(&change->requirements,
-				  ",{'type':'assert-table-uuid','uuid':%s}"
-				  ",{'type':'assert-ref-snapshot-id','ref':'main','snapshot-id':%o}",
-				  document_string(change->base, "table-uuid"),
-				  json_object_object_get(iceberg_current_snapshot(change->base), "snapshot-id"));
+	document_print(&change->requirements,
+				   ",{'type':'assert-table-uuid','uuid':%s}"
+				   ",{'type':'assert-ref-snapshot-id','ref':'main','snapshot-id':%o}",
+				   document_string(change->base, "table-uuid"),
+				   json_object_object_get(iceberg_current_snapshot(change->base), "snapshot-id"));
 	require_unchanged(change, "assert-current-schema-id", "current-schema-id", "current-schema-id");
 }
 
 static void
 plan_creation(IcebergChange *change)
 {
-	iceberg_print(&change->requirements, ",{'type':'assert-create'}");
-	iceberg_print(&change->updates,
-				  ",{'action':'assign-uuid','uuid':%s},{'action':'set-location','location':%s}"
-				  ",{'action':'set-properties','updates':%o}",
-				  document_string(change->base, "table-uuid"),
-				  document_string(change->base, "location"),
-				  document_object(change->base, "properties"));
+	document_print(&change->requirements, ",{'type':'assert-create'}");
+	document_print(&change->updates,
+				   ",{'action':'assign-uuid','uuid':%s},{'action':'set-location','location':%s}"
+				   ",{'action':'set-properties','updates':%o}",
+				   document_string(change->base, "table-uuid"),
+				   document_string(change->base, "location"),
+				   document_object(change->base, "properties"));
 }
 
 static bool
@@ -81,15 +81,15 @@ plan_format_version(IcebergChange *change, const UrsaPolicy *policy, UrsaStatus 
 	int current = change->format_version;
 	int64_t wanted = current;
 
-	iceberg_parse_integer(ursa_map_get(policy->table_properties, "format-version"), &wanted);
+	ursa_parse_integer(ursa_map_get(policy->table_properties, "format-version"), &wanted);
 	if (wanted < current)
-		return iceberg_invalid(status, "Remove format-version from the policy's table.properties.",
-							   "cannot lower the table's format version from %d to %d", current,
-							   (int) wanted);
+		return lake_invalid(status, "Remove format-version from the policy's table.properties.",
+							"cannot lower the table's format version from %d to %d", current,
+							(int) wanted);
 	change->format_version = (int) wanted;
 	if (change->creates || wanted > current)
-		iceberg_print(&change->updates, ",{'action':'upgrade-format-version','format-version':%l}",
-					  wanted);
+		document_print(&change->updates, ",{'action':'upgrade-format-version','format-version':%l}",
+					   wanted);
 	return true;
 }
 
@@ -103,8 +103,8 @@ plan_properties(IcebergChange *change, const IcebergLayout *layout, UrsaMap want
 		const UrsaPair *pair = &wanted.pairs[i];
 
 		if (strcmp(pair->key, "format-version") != 0 &&
-			!iceberg_member_is(current, pair->key, pair->value))
-			iceberg_print(&change->properties, ",%s:%s", pair->key, pair->value);
+			!document_member_is(current, pair->key, pair->value))
+			document_print(&change->properties, ",%s:%s", pair->key, pair->value);
 	}
 	iceberg_print_source_names(&change->properties, &layout->schema, change->base);
 }
@@ -119,12 +119,12 @@ plan_schema(IcebergChange *change, const IcebergLayout *layout, UrsaStatus *stat
 
 	require_unchanged(change, "assert-last-assigned-field-id", "last-assigned-field-id",
 					  "last-column-id");
-	iceberg_print(&change->updates,
-				  ",{'action':'add-schema','schema':%o,'last-column-id':%l}"
-				  ",{'action':'set-current-schema','schema-id':-1}",
-				  change->schema,
-				  URSA_MAX(iceberg_highest_field_id(change->schema),
-						   document_int(change->base, "last-column-id", 0)));
+	document_print(&change->updates,
+				   ",{'action':'add-schema','schema':%o,'last-column-id':%l}"
+				   ",{'action':'set-current-schema','schema-id':-1}",
+				   change->schema,
+				   URSA_MAX(iceberg_highest_field_id(change->schema),
+							document_int(change->base, "last-column-id", 0)));
 	return true;
 }
 
@@ -135,7 +135,7 @@ spec_matches(const IcebergLayout *layout, json_object *spec)
 	bool same = fields != NULL && document_length(fields) == layout->partition_count;
 
 	for (int i = 0; same && i < layout->partition_count; i++)
-		same = iceberg_term_matches(&layout->partition[i], iceberg_item(fields, i));
+		same = iceberg_term_matches(&layout->partition[i], document_item(fields, i));
 	return same;
 }
 
@@ -148,11 +148,11 @@ order_matches(const IcebergLayout *layout, json_object *order)
 	for (int i = 0; same && i < layout->sort_count; i++)
 	{
 		const LakeSortField *sort = &layout->sort[i];
-		json_object *field = iceberg_item(fields, i);
+		json_object *field = document_item(fields, i);
 
 		same = iceberg_term_matches(&sort->term, field) &&
-			   sort->descending == iceberg_member_is(field, "direction", "desc") &&
-			   sort->nulls_first == iceberg_member_is(field, "null-order", "nulls-first");
+			   sort->descending == document_member_is(field, "direction", "desc") &&
+			   sort->nulls_first == document_member_is(field, "null-order", "nulls-first");
 	}
 	return same;
 }
@@ -166,8 +166,8 @@ find_match(const IcebergLayout *layout, json_object *preferred, json_object *all
 		return json_object_get(preferred);
 	for (int i = 0; i < document_length(all); i++)
 	{
-		if (matches(layout, iceberg_item(all, i)))
-			return json_object_get(iceberg_item(all, i));
+		if (matches(layout, document_item(all, i)))
+			return json_object_get(document_item(all, i));
 	}
 	return NULL;
 }
@@ -178,12 +178,12 @@ find_equivalent_field(json_object *specs, const LakeTerm *term)
 {
 	for (int i = document_length(specs) - 1; i >= 0; i--)
 	{
-		json_object *fields = document_array(iceberg_item(specs, i), "fields");
+		json_object *fields = document_array(document_item(specs, i), "fields");
 
 		for (int j = 0; j < document_length(fields); j++)
 		{
-			if (iceberg_term_matches(term, iceberg_item(fields, j)))
-				return iceberg_item(fields, j);
+			if (iceberg_term_matches(term, document_item(fields, j)))
+				return document_item(fields, j);
 		}
 	}
 	return NULL;
@@ -239,8 +239,8 @@ build_spec(IcebergChange *change, const IcebergLayout *layout)
 	int last_id = (int) document_int(change->base, "last-partition-id", 0);
 	json_object *fields;
 
-	change->spec = iceberg_json(change->allocator, "{'spec-id':%d,'fields':[]}",
-								iceberg_next_id(specs, "spec-id", 0));
+	change->spec = document_build(change->allocator, "{'spec-id':%d,'fields':[]}",
+								  iceberg_next_id(specs, "spec-id", 0));
 	fields = document_array(change->spec, "fields");
 	for (int i = 0; i < layout->partition_count; i++)
 	{
@@ -251,10 +251,10 @@ build_spec(IcebergChange *change, const IcebergLayout *layout)
 		char transform[ICEBERG_TRANSFORM_SIZE];
 
 		if (name != NULL)
-			field = iceberg_json(change->allocator,
-								 "{'name':%s,'transform':%s,'source-id':%d,'field-id':%d}", name,
-								 iceberg_transform_name(term, transform), term->source_id, last_id);
-		if (!iceberg_push(fields, field))
+			field = document_build(
+				change->allocator, "{'name':%s,'transform':%s,'source-id':%d,'field-id':%d}", name,
+				iceberg_transform_name(term, transform), term->source_id, last_id);
+		if (!document_push(fields, field))
 			return false;
 	}
 	return change->spec != NULL;
@@ -271,7 +271,7 @@ plan_spec(IcebergChange *change, const IcebergLayout *layout, UrsaStatus *status
 	if (change->spec != NULL && (change->spec == current || !layout->sets_spec))
 		return true;
 	if (!layout->sets_spec)
-		return iceberg_stale(status, "the table has no partition spec that suits the new files");
+		return lake_stale(status, "the table has no partition spec that suits the new files");
 
 	id = document_int(change->spec, "spec-id", -1);
 	if (change->spec == NULL)
@@ -280,10 +280,10 @@ plan_spec(IcebergChange *change, const IcebergLayout *layout, UrsaStatus *status
 			return ursa_out_of_memory(status);
 		require_unchanged(change, "assert-last-assigned-partition-id", "last-assigned-partition-id",
 						  "last-partition-id");
-		iceberg_print(&change->updates, ",{'action':'add-spec','spec':%o}", change->spec);
+		document_print(&change->updates, ",{'action':'add-spec','spec':%o}", change->spec);
 	}
 	require_unchanged(change, "assert-default-spec-id", "default-spec-id", "default-spec-id");
-	iceberg_print(&change->updates, ",{'action':'set-default-spec','spec-id':%l}", id);
+	document_print(&change->updates, ",{'action':'set-default-spec','spec-id':%l}", id);
 	return true;
 }
 
@@ -300,13 +300,13 @@ build_order(IcebergChange *change, const IcebergLayout *layout)
 		const LakeSortField *sort = &layout->sort[i];
 		char transform[ICEBERG_TRANSFORM_SIZE];
 
-		iceberg_print(&fields, ",{'transform':%s,'source-id':%d,'direction':%s,'null-order':%s}",
-					  iceberg_transform_name(&sort->term, transform), sort->term.source_id,
-					  sort->descending ? "desc" : "asc",
-					  sort->nulls_first ? "nulls-first" : "nulls-last");
+		document_print(&fields, ",{'transform':%s,'source-id':%d,'direction':%s,'null-order':%s}",
+					   iceberg_transform_name(&sort->term, transform), sort->term.source_id,
+					   sort->descending ? "desc" : "asc",
+					   sort->nulls_first ? "nulls-first" : "nulls-last");
 	}
-	change->order = iceberg_json(change->allocator, "{'order-id':%d,'fields':[%j]}",
-								 layout->sort_count > 0 ? id : UNSORTED_ORDER_ID, &fields);
+	change->order = document_build(change->allocator, "{'order-id':%d,'fields':[%j]}",
+								   layout->sort_count > 0 ? id : UNSORTED_ORDER_ID, &fields);
 	return change->order != NULL;
 }
 
@@ -326,12 +326,12 @@ plan_order(IcebergChange *change, const IcebergLayout *layout, UrsaStatus *statu
 	{
 		if (!build_order(change, layout))
 			return ursa_out_of_memory(status);
-		iceberg_print(&change->updates, ",{'action':'add-sort-order','sort-order':%o}",
-					  change->order);
+		document_print(&change->updates, ",{'action':'add-sort-order','sort-order':%o}",
+					   change->order);
 	}
 	require_unchanged(change, "assert-default-sort-order-id", "default-sort-order-id",
 					  "default-sort-order-id");
-	iceberg_print(&change->updates, ",{'action':'set-default-sort-order','sort-order-id':%l}", id);
+	document_print(&change->updates, ",{'action':'set-default-sort-order','sort-order-id':%l}", id);
 	return true;
 }
 
@@ -359,8 +359,8 @@ bool
 iceberg_change_finish(IcebergChange *change, UrsaStatus *status)
 {
 	if (change->properties.size > 0)
-		iceberg_print(&change->updates, ",{'action':'set-properties','updates':{%j}}",
-					  &change->properties);
+		document_print(&change->updates, ",{'action':'set-properties','updates':{%j}}",
+					   &change->properties);
 	return buffer_check(&change->properties, status) && buffer_check(&change->updates, status) &&
 		   buffer_check(&change->requirements, status);
 }

@@ -8,7 +8,7 @@
 
 #include "format/literal.h"
 #include "format/schema.h"
-#include "sink/iceberg/errors.h"
+#include "sink/lake/errors.h"
 
 static bool
 convert_integer(int64_t number, const UrsaField *field, ByteBuffer *out)
@@ -106,9 +106,9 @@ iceberg_read_default(UrsaAllocator *arena, json_object *value, UrsaField *field,
 		return true;
 	buffer_init(&out, arena);
 	if (!convert(value, field, &out))
-		return iceberg_unsupported(status, "Remove the column's default with another engine.",
-								   "cannot write %s, the default of column \"%s\"",
-								   document_text(value), field->name);
+		return lake_unsupported(status, "Remove the column's default with another engine.",
+								"cannot write %s, the default of column \"%s\"",
+								document_text(value), field->name);
 	field->write_default = buffer_bytes(&out);
 	return buffer_check(&out, status);
 }

@@ -12,9 +12,9 @@
 #include <strings.h>
 
 #include "format/schema.h"
-#include "sink/iceberg/errors.h"
 #include "sink/iceberg/metadata.h"
 #include "sink/iceberg/schema.h"
+#include "sink/lake/errors.h"
 
 /* Given no JSON to edit, the functions below only find out whether it would change. */
 typedef struct Merge
@@ -33,7 +33,7 @@ iceberg_has_field_named(json_object *fields, const char *name)
 {
 	for (int i = 0; i < document_length(fields); i++)
 	{
-		if (iceberg_member_is(iceberg_item(fields, i), "name", name))
+		if (document_member_is(document_item(fields, i), "name", name))
 			return true;
 	}
 	return false;
@@ -46,7 +46,7 @@ iceberg_is_partition_name(json_object *metadata, const char *name)
 
 	for (int i = 0; i < document_length(specs); i++)
 	{
-		if (iceberg_has_field_named(document_array(iceberg_item(specs, i), "fields"), name))
+		if (iceberg_has_field_named(document_array(document_item(specs, i), "fields"), name))
 			return true;
 	}
 	return false;
@@ -62,11 +62,11 @@ iceberg_partition_names(UrsaAllocator *arena, json_object *metadata)
 	buffer_init(&names, arena);
 	for (int i = 0; i < document_length(specs); i++)
 	{
-		json_object *fields = document_array(iceberg_item(specs, i), "fields");
+		json_object *fields = document_array(document_item(specs, i), "fields");
 
 		for (int j = 0; j < document_length(fields); j++)
 		{
-			const char *name = document_string(iceberg_item(fields, j), "name");
+			const char *name = document_string(document_item(fields, j), "name");
 
 			name = ursa_strdup(arena, name != NULL ? name : "");
 			names.failed |= name == NULL;
@@ -106,8 +106,8 @@ reads_as(const UrsaField *stored, const UrsaField *read)
 static bool
 misfit(Merge *merge, const UrsaField *column)
 {
-	return iceberg_stale(merge->status, "column \"%s\" of the table does not suit the new files",
-						 column->name);
+	return lake_stale(merge->status, "column \"%s\" of the table does not suit the new files",
+					  column->name);
 }
 
 static const char *
@@ -140,7 +140,7 @@ merge_column(Merge *merge, const UrsaField *written, const UrsaField *table, jso
 
 	merge->changed = true;
 	return holder == NULL ||
-		   iceberg_put(holder, key, json_object_new_string(field_type_name(written, name))) ||
+		   document_put(holder, key, json_object_new_string(field_type_name(written, name))) ||
 		   ursa_out_of_memory(merge->status);
 }
 
@@ -171,11 +171,11 @@ check_new_column(Merge *merge, const UrsaField *column, const UrsaField *parent)
 			return misfit(merge, column);
 	}
 	if (nanoseconds != NULL && merge->change->format_version < ICEBERG_ROW_LINEAGE_VERSION)
-		return iceberg_invalid(merge->status,
-							   "Set format-version to 3 in the policy's table.properties, or give "
-							   "the column a type of microseconds in columnTypes.",
-							   "column \"%s\" holds nanoseconds, which format version 2 cannot",
-							   nanoseconds->name);
+		return lake_invalid(merge->status,
+							"Set format-version to 3 in the policy's table.properties, or give "
+							"the column a type of microseconds in columnTypes.",
+							"column \"%s\" holds nanoseconds, which format version 2 cannot",
+							nanoseconds->name);
 	return true;
 }
 
@@ -196,9 +196,9 @@ check_partition_names(Merge *merge)
 		const UrsaField *column = schema_find_path(&merge->layout->schema, *names);
 
 		if (column != NULL && column->id > document_int(merge->change->base, "last-column-id", 0))
-			return iceberg_stale(merge->status,
-								 "cannot add column \"%s\", which is the name of a partition field",
-								 *names);
+			return lake_stale(merge->status,
+							  "cannot add column \"%s\", which is the name of a partition field",
+							  *names);
 	}
 	return true;
 }
@@ -215,7 +215,7 @@ add_column(Merge *merge, UrsaField column, json_object *json)
 
 	buffer_init(&text, allocator);
 	iceberg_print_field(&text, &column);
-	ok = iceberg_push(document_array(json, "fields"), iceberg_json(allocator, "%j", &text));
+	ok = document_push(document_array(json, "fields"), document_build(allocator, "%j", &text));
 	buffer_reset(&text);
 	return ok || ursa_out_of_memory(merge->status);
 }
@@ -256,7 +256,7 @@ choose_schema_id(json_object *schemas, json_object *schema)
 {
 	for (int i = 0; i < document_length(schemas); i++)
 	{
-		json_object *old = iceberg_item(schemas, i);
+		json_object *old = document_item(schemas, i);
 
 		if (json_object_equal(document_array(old, "fields"), document_array(schema, "fields")))
 			return document_int(old, "schema-id", 0);
@@ -283,13 +283,13 @@ iceberg_evolve_schema(IcebergChange *change, const IcebergLayout *layout, UrsaSt
 
 	if (!check_partition_names(&merge))
 		return false;
-	change->schema = iceberg_json(
+	change->schema = document_build(
 		change->allocator, change->creates ? "{'type':'struct','fields':[]}" : "%o", current);
 	if (change->schema == NULL)
 		return ursa_out_of_memory(status);
 	if (!merge_children(&merge, &layout->schema, &table, change->schema))
 		return false;
 	id = choose_schema_id(document_array(change->base, "schemas"), change->schema);
-	return iceberg_put(change->schema, "schema-id", json_object_new_int64(id)) ||
+	return document_put(change->schema, "schema-id", json_object_new_int64(id)) ||
 		   ursa_out_of_memory(status);
 }

@@ -36,9 +36,9 @@ check(UrsaRuntime runtime, const UrsaCatalog *record, UrsaCheckReport *report)
 								  ? iceberg_catalog_open(&runtime, record, no_table, &status)
 								  : NULL;
 
-	iceberg_report(report, "settings", catalog != NULL,
-				   ursa_map_get(record->connection, "uri") ? "REST catalog" : "built-in catalog",
-				   &status);
+	lake_report(report, "settings", catalog != NULL,
+				ursa_map_get(record->connection, "uri") ? "REST catalog" : "built-in catalog",
+				&status);
 	if (catalog == NULL)
 		return;
 	catalog->check(catalog, report);

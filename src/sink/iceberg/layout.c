@@ -8,9 +8,9 @@
 
 #include "base/memory.h"
 #include "format/schema.h"
-#include "sink/iceberg/errors.h"
 #include "sink/iceberg/metadata.h"
 #include "sink/iceberg/schema.h"
+#include "sink/lake/errors.h"
 
 static const char *const transform_names[] = {
 	[URSA_IDENTITY] = "identity", [URSA_YEAR] = "year",
@@ -42,13 +42,13 @@ read_term(json_object *field, LakeTerm *term)
 	int64_t parameter = 0;
 
 	if (bracket != NULL && (sscanf(bracket, "[%10[0-9]", name) != 1 ||
-							!iceberg_parse_integer(name, &parameter) || parameter > INT32_MAX))
+							!ursa_parse_integer(name, &parameter) || parameter > INT32_MAX))
 		return false;
 	term->source_id = (int32_t) document_int(field, "source-id", 0);
 	term->parameter = (int32_t) parameter;
 	for (term->transform = URSA_IDENTITY; term->transform <= URSA_VOID; term->transform++)
 	{
-		if (iceberg_member_is(field, "transform", iceberg_transform_name(term, name)))
+		if (document_member_is(field, "transform", iceberg_transform_name(term, name)))
 			return term->transform != URSA_EXPRESSION && (bracket == NULL || parameter > 0);
 	}
 	return false;
@@ -60,7 +60,7 @@ iceberg_term_matches(const LakeTerm *term, json_object *field)
 	char name[ICEBERG_TRANSFORM_SIZE];
 
 	return document_int(field, "source-id", 0) == term->source_id &&
-		   iceberg_member_is(field, "transform", iceberg_transform_name(term, name));
+		   document_member_is(field, "transform", iceberg_transform_name(term, name));
 }
 
 /* The column with this ID that only structs enclose, or NULL. */
@@ -108,11 +108,11 @@ follow_spec(UrsaAllocator *arena, IcebergLayout *layout, json_object *fields, Ur
 		return ursa_out_of_memory(status);
 	for (int i = 0; i < layout->partition_count; i++)
 	{
-		if (!read_usable_term(&layout->schema, iceberg_item(fields, i), &layout->partition[i]))
-			return iceberg_unsupported(
+		if (!read_usable_term(&layout->schema, document_item(fields, i), &layout->partition[i]))
+			return lake_unsupported(
 				status, "Set table.partitionBy in the policy to give the table another spec.",
 				"cannot compute the table's partition field %s",
-				document_text(iceberg_item(fields, i)));
+				document_text(document_item(fields, i)));
 	}
 	return true;
 }
@@ -126,12 +126,12 @@ follow_order(UrsaAllocator *arena, IcebergLayout *layout, json_object *fields, U
 		return ursa_out_of_memory(status);
 	for (int i = 0; i < document_length(fields); i++)
 	{
-		json_object *field = iceberg_item(fields, i);
+		json_object *field = document_item(fields, i);
 
 		if (!read_usable_term(&layout->schema, field, &layout->sort[i].term))
 			return true;
-		layout->sort[i].descending = iceberg_member_is(field, "direction", "desc");
-		layout->sort[i].nulls_first = iceberg_member_is(field, "null-order", "nulls-first");
+		layout->sort[i].descending = document_member_is(field, "direction", "desc");
+		layout->sort[i].nulls_first = document_member_is(field, "null-order", "nulls-first");
 	}
 	layout->sort_count = document_length(fields);
 	return true;
@@ -158,11 +158,11 @@ bind_term(const UrsaField *schema, const char *setting, const char *column, Lake
 	char type[TYPE_NAME_SIZE];
 
 	if (source == NULL)
-		return iceberg_invalid(
+		return lake_invalid(
 			status, "Correct the name, or declare the column in the stream's columnTypes.",
 			"column \"%s\" of %s is neither in the table nor in the records", column, setting);
 	if (!lake_transform_result(term->transform, source, NULL))
-		return iceberg_invalid(
+		return lake_invalid(
 			status,
 			"Choose another column or transform, or declare the column with a suitable "
 			"type in the stream's columnTypes.",
@@ -187,7 +187,7 @@ apply_partitioning(UrsaAllocator *arena, IcebergLayout *layout, const UrsaPolicy
 		LakeTerm *term = &layout->partition[i];
 		int64_t parameter = 0;
 
-		iceberg_parse_integer(by->parameter, &parameter);
+		ursa_parse_integer(by->parameter, &parameter);
 		*term = (LakeTerm){.transform = by->transform, .parameter = (int32_t) parameter};
 		if (!bind_term(&layout->schema, "table.partitionBy", by->column, term, status))
 			return false;

@@ -73,13 +73,13 @@ print_partition_type(ByteBuffer *out, const UrsaField *field, int id)
 	switch (type)
 	{
 		case URSA_TYPE_DECIMAL:
-			iceberg_print(out,
-						  "{'type':'fixed','name':'f%d','size':%d,'logicalType':'decimal',"
-						  "'precision':%d,'scale':%d}",
-						  id, decimal_size(field->precision), field->precision, field->scale);
+			document_print(out,
+						   "{'type':'fixed','name':'f%d','size':%d,'logicalType':'decimal',"
+						   "'precision':%d,'scale':%d}",
+						   id, decimal_size(field->precision), field->precision, field->scale);
 			break;
 		case URSA_TYPE_UUID:
-			iceberg_print(out, "{'type':'fixed','name':'f%d','size':16,'logicalType':'uuid'}", id);
+			document_print(out, "{'type':'fixed','name':'f%d','size':16,'logicalType':'uuid'}", id);
 			break;
 		case URSA_TYPE_FIXED:
 		case URSA_TYPE_BINARY:
@@ -88,24 +88,24 @@ print_partition_type(ByteBuffer *out, const UrsaField *field, int id)
 			 * The specification has a fixed for a fixed, but Iceberg's Java library (1.12)
 			 * decodes one as if it were bytes.  All readers can take bytes.
 			 */
-			iceberg_print(out, "'bytes'");
+			document_print(out, "'bytes'");
 			break;
 		case URSA_TYPE_DATE:
-			iceberg_print(out, "{'type':'int','logicalType':'date'}");
+			document_print(out, "{'type':'int','logicalType':'date'}");
 			break;
 		case URSA_TYPE_TIME:
-			iceberg_print(out, "{'type':'long','logicalType':'time-micros'}");
+			document_print(out, "{'type':'long','logicalType':'time-micros'}");
 			break;
 		case URSA_TYPE_TIMESTAMP:
 		case URSA_TYPE_TIMESTAMPTZ:
 		case URSA_TYPE_TIMESTAMP_NS:
 		case URSA_TYPE_TIMESTAMPTZ_NS:
-			iceberg_print(out, "{'type':'long','logicalType':%s,'adjust-to-utc':%b}",
-						  nanoseconds ? "timestamp-nanos" : "timestamp-micros",
-						  type == URSA_TYPE_TIMESTAMPTZ || type == URSA_TYPE_TIMESTAMPTZ_NS);
+			document_print(out, "{'type':'long','logicalType':%s,'adjust-to-utc':%b}",
+						   nanoseconds ? "timestamp-nanos" : "timestamp-micros",
+						   type == URSA_TYPE_TIMESTAMPTZ || type == URSA_TYPE_TIMESTAMPTZ_NS);
 			break;
 		default:
-			iceberg_print(out, "%s", field_type_name(field, name));
+			document_print(out, "%s", field_type_name(field, name));
 			break;
 	}
 }
@@ -131,56 +131,56 @@ print_partition_fields(ByteBuffer *out, const IcebergLayout *layout, json_object
 {
 	for (int i = 0; i < layout->partition_count; i++)
 	{
-		json_object *field = iceberg_item(document_array(spec, "fields"), i);
+		json_object *field = document_item(document_array(spec, "fields"), i);
 		const char *name = document_string(field, "name");
 		int id = (int) document_int(field, "field-id", 0);
 		UrsaField type = partition_type(layout, i);
 
-		iceberg_print(out, ",{'name':");
+		document_print(out, ",{'name':");
 		print_avro_name(out, name != NULL ? name : "");
-		iceberg_print(out, ",'field-id':%d,'default':null,'type':['null',", id);
+		document_print(out, ",'field-id':%d,'default':null,'type':['null',", id);
 		print_partition_type(out, &type, id);
-		iceberg_print(out, "]}");
+		document_print(out, "]}");
 	}
 }
 
 static void
 print_schema(ByteBuffer *out, const IcebergLayout *layout, const IcebergChange *change)
 {
-	iceberg_print(out, "{'type':'record','name':'manifest_entry','fields':["
-					   "{'name':'status','field-id':0,'type':'int'}");
-	iceberg_print(out, optional_field, "snapshot_id", 1, "long");
-	iceberg_print(out, optional_field, "sequence_number", 3, "long");
-	iceberg_print(out, optional_field, "file_sequence_number", 4, "long");
-	iceberg_print(out,
-				  ",{'name':'data_file','field-id':2,'type':{'type':'record','name':'r2','fields':["
-				  "{'name':'content','field-id':134,'type':'int'},"
-				  "{'name':'file_path','field-id':100,'type':'string'},"
-				  "{'name':'file_format','field-id':101,'type':'string'},"
-				  "{'name':'partition','field-id':102,"
-				  "'type':{'type':'record','name':'r102','fields':[");
+	document_print(out, "{'type':'record','name':'manifest_entry','fields':["
+						"{'name':'status','field-id':0,'type':'int'}");
+	document_print(out, optional_field, "snapshot_id", 1, "long");
+	document_print(out, optional_field, "sequence_number", 3, "long");
+	document_print(out, optional_field, "file_sequence_number", 4, "long");
+	document_print(
+		out, ",{'name':'data_file','field-id':2,'type':{'type':'record','name':'r2','fields':["
+			 "{'name':'content','field-id':134,'type':'int'},"
+			 "{'name':'file_path','field-id':100,'type':'string'},"
+			 "{'name':'file_format','field-id':101,'type':'string'},"
+			 "{'name':'partition','field-id':102,"
+			 "'type':{'type':'record','name':'r102','fields':[");
 	print_partition_fields(out, layout, change->spec);
-	iceberg_print(out, "]}},{'name':'record_count','field-id':103,'type':'long'},"
-					   "{'name':'file_size_in_bytes','field-id':104,'type':'long'}");
+	document_print(out, "]}},{'name':'record_count','field-id':103,'type':'long'},"
+						"{'name':'file_size_in_bytes','field-id':104,'type':'long'}");
 
 	for (Metric metric = 0; metric < METRIC_COUNT; metric++)
 	{
 		int key = metrics[metric].key_id;
 
-		iceberg_print(out,
-					  ",{'name':%s,'field-id':%d,'default':null,'type':['null',{'type':'array',"
-					  "'logicalType':'map','items':{'type':'record','name':'k%d_v%d','fields':["
-					  "{'name':'key','field-id':%d,'type':'int'},"
-					  "{'name':'value','field-id':%d,'type':%s}]}}]}",
-					  metrics[metric].name, metrics[metric].id, key, key + 1, key, key + 1,
-					  metric >= LOWER_BOUNDS ? "bytes" : "long");
+		document_print(out,
+					   ",{'name':%s,'field-id':%d,'default':null,'type':['null',{'type':'array',"
+					   "'logicalType':'map','items':{'type':'record','name':'k%d_v%d','fields':["
+					   "{'name':'key','field-id':%d,'type':'int'},"
+					   "{'name':'value','field-id':%d,'type':%s}]}}]}",
+					   metrics[metric].name, metrics[metric].id, key, key + 1, key, key + 1,
+					   metric >= LOWER_BOUNDS ? "bytes" : "long");
 	}
-	iceberg_print(out, ",{'name':'split_offsets','field-id':132,'default':null,"
-					   "'type':['null',{'type':'array','element-id':133,'items':'long'}]}");
-	iceberg_print(out, optional_field, "sort_order_id", 140, "int");
+	document_print(out, ",{'name':'split_offsets','field-id':132,'default':null,"
+						"'type':['null',{'type':'array','element-id':133,'items':'long'}]}");
+	document_print(out, optional_field, "sort_order_id", 140, "int");
 	if (change->format_version >= ICEBERG_ROW_LINEAGE_VERSION)
-		iceberg_print(out, optional_field, "first_row_id", 142, "long");
-	iceberg_print(out, "]}}]}");
+		document_print(out, optional_field, "first_row_id", 142, "long");
+	document_print(out, "]}}]}");
 }
 
 static void

@@ -7,8 +7,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "sink/iceberg/errors.h"
 #include "sink/iceberg/metadata.h"
+#include "sink/lake/errors.h"
 
 enum
 {
@@ -241,8 +241,8 @@ read_manifest(void *context, const AvroType *record, AvroInput *input, UrsaStatu
 	for (size_t i = 0; missing == NULL && i < URSA_LENGTH_OF(numbers); i++)
 		missing = *number_in(&manifest, i) == MISSING ? numbers[i].name : NULL;
 	if (missing != NULL)
-		return iceberg_corrupt(status, "manifest list \"%s\" has an entry without %s", reader->uri,
-							   missing);
+		return lake_corrupt(status, "manifest list \"%s\" has an entry without %s", reader->uri,
+							missing);
 	return buffer_check(&reader->partitions, status) &&
 		   iceberg_list_add(reader->list, &manifest, status);
 }
@@ -291,28 +291,28 @@ print_schema(ByteBuffer *out, bool has_row_ids)
 {
 	static const char optional[] = ",{'name':%s,'field-id':%d,'type':['null',%s],'default':null}";
 
-	iceberg_print(out,
-				  "{'type':'record','name':'manifest_file','fields':["
-				  "{'name':'manifest_path','field-id':%d,'type':'string'}",
-				  MANIFEST_PATH_ID);
+	document_print(out,
+				   "{'type':'record','name':'manifest_file','fields':["
+				   "{'name':'manifest_path','field-id':%d,'type':'string'}",
+				   MANIFEST_PATH_ID);
 	for (size_t i = 0; i < URSA_LENGTH_OF(numbers); i++)
-		iceberg_print(out, ",{'name':%s,'field-id':%d,'type':%s}", numbers[i].name, numbers[i].id,
-					  numbers[i].type);
+		document_print(out, ",{'name':%s,'field-id':%d,'type':%s}", numbers[i].name, numbers[i].id,
+					   numbers[i].type);
 
-	iceberg_print(out,
-				  ",{'name':'partitions','field-id':%d,'default':null,'type':['null',"
-				  "{'type':'array','element-id':508,'items':{'type':'record','name':'r508',"
-				  "'fields':[{'name':'contains_null','field-id':%d,'type':'boolean'}",
-				  PARTITIONS_ID, CONTAINS_NULL_ID);
-	iceberg_print(out, optional, "contains_nan", CONTAINS_NAN_ID, "boolean");
-	iceberg_print(out, optional, "lower_bound", LOWER_BOUND_ID, "bytes");
-	iceberg_print(out, optional, "upper_bound", UPPER_BOUND_ID, "bytes");
-	iceberg_print(out, "]}}]}");
+	document_print(out,
+				   ",{'name':'partitions','field-id':%d,'default':null,'type':['null',"
+				   "{'type':'array','element-id':508,'items':{'type':'record','name':'r508',"
+				   "'fields':[{'name':'contains_null','field-id':%d,'type':'boolean'}",
+				   PARTITIONS_ID, CONTAINS_NULL_ID);
+	document_print(out, optional, "contains_nan", CONTAINS_NAN_ID, "boolean");
+	document_print(out, optional, "lower_bound", LOWER_BOUND_ID, "bytes");
+	document_print(out, optional, "upper_bound", UPPER_BOUND_ID, "bytes");
+	document_print(out, "]}}]}");
 
-	iceberg_print(out, optional, "key_metadata", KEY_METADATA_ID, "bytes");
+	document_print(out, optional, "key_metadata", KEY_METADATA_ID, "bytes");
 	if (has_row_ids)
-		iceberg_print(out, optional, "first_row_id", FIRST_ROW_ID_ID, "long");
-	iceberg_print(out, "]}");
+		document_print(out, optional, "first_row_id", FIRST_ROW_ID_ID, "long");
+	document_print(out, "]}");
 }
 
 static void

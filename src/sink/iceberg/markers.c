@@ -10,8 +10,8 @@
 
 #include <stdlib.h>
 
-#include "sink/iceberg/errors.h"
 #include "sink/iceberg/metadata.h"
+#include "sink/lake/errors.h"
 
 #define MARKERS_VERSION 1
 
@@ -51,8 +51,8 @@ ancestry_step(Ancestry *walk)
 	for (int i = 0; i < count && walk->snapshot == NULL; i++)
 	{
 		walk->index = (walk->index + count - 1) % count;
-		if (document_int(iceberg_item(walk->snapshots, walk->index), "snapshot-id", ~id) == id)
-			walk->snapshot = iceberg_item(walk->snapshots, walk->index);
+		if (document_int(document_item(walk->snapshots, walk->index), "snapshot-id", ~id) == id)
+			walk->snapshot = document_item(walk->snapshots, walk->index);
 	}
 }
 
@@ -61,7 +61,7 @@ summary_count(json_object *snapshot, const char *key)
 {
 	int64_t count = 0;
 
-	iceberg_parse_integer(document_string(document_object(snapshot, "summary"), key), &count);
+	ursa_parse_integer(document_string(document_object(snapshot, "summary"), key), &count);
 	return count;
 }
 
@@ -124,7 +124,7 @@ read_attempt(json_object *attempt, ByteBuffer *markers)
 	{
 		int64_t lane;
 
-		if (!iceberg_parse_integer(member.key, &lane) || lane != (int32_t) lane ||
+		if (!ursa_parse_integer(member.key, &lane) || lane != (int32_t) lane ||
 			!json_object_is_type(member.val, json_type_int))
 			return false;
 		marker.lane = (int32_t) lane;
@@ -143,13 +143,13 @@ read_document(UrsaAllocator *arena, json_object *document, const char *key, Ursa
 	ByteBuffer markers;
 
 	if (document_int(document, "version", 0) > MARKERS_VERSION)
-		return iceberg_unsupported(status, "Upgrade ursa_mat on this server.",
-								   "table property \"%s\" is of a newer version of ursa_mat", key);
+		return lake_unsupported(status, "Upgrade ursa_mat on this server.",
+								"table property \"%s\" is of a newer version of ursa_mat", key);
 	buffer_init(&markers, arena);
 	for (int i = 0; valid && i < document_length(attempts); i++)
-		valid = read_attempt(iceberg_item(attempts, i), &markers);
+		valid = read_attempt(document_item(attempts, i), &markers);
 	if (!valid)
-		return iceberg_corrupt(status, "table property \"%s\" does not hold valid markers", key);
+		return lake_corrupt(status, "table property \"%s\" does not hold valid markers", key);
 
 	state->markers = (const UrsaMarker *) markers.data;
 	state->marker_count = (int) (markers.size / sizeof(UrsaMarker));
@@ -201,11 +201,11 @@ iceberg_markers_print(ByteBuffer *out, const UrsaTableState *state, const UrsaAt
 	static const char group[] = ",{'id':%s,'epoch':%l,'next-offsets':{";
 	const UrsaMarker *last = NULL;
 
-	iceberg_print(out, "{'version':%d,'snapshot-id':%l,'sequence-number':%l,'attempts':[",
-				  MARKERS_VERSION, snapshot_id, sequence_number);
-	iceberg_print(out, group, attempt->id, attempt->epoch);
+	document_print(out, "{'version':%d,'snapshot-id':%l,'sequence-number':%l,'attempts':[",
+				   MARKERS_VERSION, snapshot_id, sequence_number);
+	document_print(out, group, attempt->id, attempt->epoch);
 	for (int i = 0; i < attempt->task_count; i++)
-		iceberg_print(out, ",'%d':%l", attempt->tasks[i].lane, attempt->tasks[i].end);
+		document_print(out, ",'%d':%l", attempt->tasks[i].lane, attempt->tasks[i].end);
 
 	/* The markers come as they were stored, with those of one attempt together. */
 	for (int i = 0; i < state->marker_count; i++)
@@ -217,11 +217,11 @@ iceberg_markers_print(ByteBuffer *out, const UrsaTableState *state, const UrsaAt
 		if (last == NULL || last->epoch != marker->epoch ||
 			strcmp(last->attempt_id, marker->attempt_id) != 0)
 		{
-			iceberg_print(out, "}}");
-			iceberg_print(out, group, marker->attempt_id, marker->epoch);
+			document_print(out, "}}");
+			document_print(out, group, marker->attempt_id, marker->epoch);
 		}
-		iceberg_print(out, ",'%d':%l", marker->lane, marker->next_offset);
+		document_print(out, ",'%d':%l", marker->lane, marker->next_offset);
 		last = marker;
 	}
-	iceberg_print(out, "}}]}");
+	document_print(out, "}}]}");
 }

@@ -10,14 +10,16 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "sink/iceberg/errors.h"
+#include "io/random.h"
+#include "io/storage.h"
 #include "sink/iceberg/evolve.h"
 #include "sink/iceberg/markers.h"
 #include "sink/iceberg/metadata.h"
 #include "sink/iceberg/schema.h"
 #include "sink/iceberg/snapshot.h"
-#include "sink/iceberg/stores.h"
 #include "sink/iceberg/validate.h"
+#include "sink/lake/errors.h"
+#include "sink/lake/stores.h"
 
 typedef struct Attempt
 {
@@ -68,7 +70,7 @@ remove_prefix(Materializer *self, const char *prefix, UrsaStatus *status)
 {
 	UrsaStore *store = self->catalog->store(self->catalog, prefix, status);
 
-	return store != NULL && iceberg_remove_prefix(store, self->runtime.allocator, prefix, status);
+	return store != NULL && storage_remove_prefix(store, self->runtime.allocator, prefix, status);
 }
 
 /* What cannot be removed now is left for discard.  The prefix may be NULL. */
@@ -197,9 +199,9 @@ draft_table(Materializer *self)
 			const UrsaPair *pair = &layers[i].pairs[j];
 
 			if (strcmp(pair->key, "format-version") == 0)
-				iceberg_parse_integer(pair->value, &version);
+				ursa_parse_integer(pair->value, &version);
 			else
-				ok = iceberg_put(properties, pair->key, json_object_new_string(pair->value));
+				ok = document_put(properties, pair->key, json_object_new_string(pair->value));
 		}
 	}
 	if (ok)
@@ -213,7 +215,7 @@ static bool
 name_files(Attempt *attempt, const char *name, const char *directory, int64_t *id,
 		   const char **prefix, UrsaStatus *status)
 {
-	if (!iceberg_random_id(id, status))
+	if (!ursa_random_id(id, status))
 		return false;
 	*prefix = directory == NULL ? NULL
 								: ursa_format(&attempt->arena.allocator, "%s/%s-%016" PRIx64,
@@ -245,7 +247,7 @@ start_history(Materializer *self, UrsaStatus *status)
 		outcome = catalog->commit(catalog, &change, status);
 	iceberg_change_reset(&change);
 	return (outcome == URSA_COMMIT_DONE || outcome == URSA_COMMIT_CONFLICT) &&
-		   iceberg_stale(status, "table \"%s\" has just been created", self->resolved->table_name);
+		   lake_stale(status, "table \"%s\" has just been created", self->resolved->table_name);
 }
 
 /* Finds out, before anything is written, whether the table can take the layout. */
@@ -265,8 +267,8 @@ plan_ahead(Materializer *self, UrsaStatus *status)
 
 	/* No other writer has been at work yet, so starting anew would not help. */
 	if (!ok && strcmp(status->sqlstate, URSA_SQLSTATE_STALE) == 0)
-		iceberg_unsupported(status, "Iceberg cannot make this change of schema; use another table.",
-							"%s", status->message);
+		lake_unsupported(status, "Iceberg cannot make this change of schema; use another table.",
+						 "%s", status->message);
 	if (ok && change.creates)
 		ok = catalog->stage(catalog, &change, &self->attempt.blank, status) &&
 			 (self->attempt.blank != NULL || start_history(self, status));
@@ -389,9 +391,9 @@ prepare(UrsaMaterializer *callbacks, UrsaCommitResult *result, UrsaStatus *statu
 static bool
 check_same_table(const Attempt *attempt, json_object *base, UrsaStatus *status)
 {
-	return iceberg_member_is(base, "table-uuid", attempt->table_id) ||
-		   (attempt->blank != NULL && iceberg_member_is(base, "location", attempt->location)) ||
-		   iceberg_stale(status, "the table was dropped or made anew during a commit");
+	return document_member_is(base, "table-uuid", attempt->table_id) ||
+		   (attempt->blank != NULL && document_member_is(base, "location", attempt->location)) ||
+		   lake_stale(status, "the table was dropped or made anew during a commit");
 }
 
 static bool

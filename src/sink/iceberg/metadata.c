@@ -4,13 +4,11 @@
  */
 #include "sink/iceberg/metadata.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/memory.h"
-#include "sink/iceberg/errors.h"
 #include "sink/iceberg/schema.h"
+#include "sink/lake/errors.h"
 
 /* Partition field IDs start after this one. */
 #define NO_PARTITION_ID 999
@@ -73,18 +71,6 @@ iceberg_format_version(json_object *metadata)
 	return (int) document_int(metadata, "format-version", ICEBERG_DEFAULT_VERSION);
 }
 
-bool
-iceberg_parse_integer(const char *text, int64_t *value)
-{
-	char *end;
-
-	if (text == NULL || (*text != '-' && (*text < '0' || *text > '9')))
-		return false;
-	errno = 0;
-	*value = strtoll(text, &end, 10);
-	return errno == 0 && *end == '\0';
-}
-
 /* The bounds leave room to count on without overflow. */
 static bool
 has_count(json_object *metadata, const char *key, int64_t limit)
@@ -131,31 +117,31 @@ iceberg_metadata_check(json_object *metadata, UrsaStatus *status)
 	const char *member;
 
 	if (version < 1)
-		return iceberg_corrupt(status, "table metadata is not JSON with a \"format-version\"");
+		return lake_corrupt(status, "table metadata is not JSON with a \"format-version\"");
 	if (version < ICEBERG_DEFAULT_VERSION || version > ICEBERG_ROW_LINEAGE_VERSION)
-		return iceberg_unsupported(
+		return lake_unsupported(
 			status, "Use a table of format version 2 or 3. Another engine can upgrade version 1.",
 			"cannot write to an Iceberg table of format version %" PRId64, version);
 	if (iceberg_property(metadata, "encryption.key-id") != NULL)
-		return iceberg_unsupported(status, "Use a table without the property encryption.key-id.",
-								   "cannot write to an encrypted Iceberg table");
+		return lake_unsupported(status, "Use a table without the property encryption.key-id.",
+								"cannot write to an encrypted Iceberg table");
 
 	member = faulty_member(metadata);
-	return member == NULL || iceberg_corrupt(status, "table metadata has no valid \"%s\"", member);
+	return member == NULL || lake_corrupt(status, "table metadata has no valid \"%s\"", member);
 }
 
 json_object *
 iceberg_metadata_blank(UrsaAllocator *allocator, int format_version, const char *uuid,
 					   const char *location, json_object *properties)
 {
-	json_object *blank = iceberg_json(allocator,
-									  "{'format-version':%d,'table-uuid':%s,'last-updated-ms':0,"
-									  "'last-sequence-number':0,'location':%s,'last-column-id':0,"
-									  "'last-partition-id':%d}",
-									  format_version, uuid, location, NO_PARTITION_ID);
+	json_object *blank = document_build(allocator,
+										"{'format-version':%d,'table-uuid':%s,'last-updated-ms':0,"
+										"'last-sequence-number':0,'location':%s,'last-column-id':0,"
+										"'last-partition-id':%d}",
+										format_version, uuid, location, NO_PARTITION_ID);
 
-	if (iceberg_put(blank, "properties",
-					properties != NULL ? json_object_get(properties) : json_object_new_object()))
+	if (document_put(blank, "properties",
+					 properties != NULL ? json_object_get(properties) : json_object_new_object()))
 		return blank;
 	json_object_put(blank);
 	return NULL;
@@ -170,20 +156,20 @@ container(json_object *metadata, const char *key, json_type type)
 	if (json_object_is_type(member, type))
 		return member;
 	member = type == json_type_array ? json_object_new_array() : json_object_new_object();
-	return iceberg_put(metadata, key, member) ? member : NULL;
+	return document_put(metadata, key, member) ? member : NULL;
 }
 
 static bool
 add_to_list(json_object *metadata, const char *list, json_object *item)
 {
-	return iceberg_push(container(metadata, list, json_type_array), item);
+	return document_push(container(metadata, list, json_type_array), item);
 }
 
 static bool
 raise_to(json_object *metadata, const char *key, int64_t value)
 {
-	return iceberg_put(metadata, key,
-					   json_object_new_int64(URSA_MAX(value, document_int(metadata, key, 0))));
+	return document_put(metadata, key,
+						json_object_new_int64(URSA_MAX(value, document_int(metadata, key, 0))));
 }
 
 static bool
@@ -219,7 +205,7 @@ set_properties(UrsaAllocator *allocator, json_object *metadata, json_object *upd
 
 	json_object_object_foreachC(updates, member)
 	{
-		if (!iceberg_put(properties, member.key, json_object_get(member.val)))
+		if (!document_put(properties, member.key, json_object_get(member.val)))
 			return false;
 	}
 	return true;
@@ -232,11 +218,11 @@ set_main(UrsaAllocator *allocator, json_object *metadata, json_object *id)
 	json_object *ref =
 		container(container(metadata, "refs", json_type_object), "main", json_type_object);
 
-	return iceberg_put(ref, "snapshot-id", json_object_get(id)) &&
-		   iceberg_put(ref, "type", json_object_new_string("branch")) &&
+	return document_put(ref, "snapshot-id", json_object_get(id)) &&
+		   document_put(ref, "type", json_object_new_string("branch")) &&
 		   add_to_list(metadata, "snapshot-log",
-					   iceberg_json(allocator, "{'timestamp-ms':%l,'snapshot-id':%o}",
-									document_int(metadata, "last-updated-ms", 0), id));
+					   document_build(allocator, "{'timestamp-ms':%l,'snapshot-id':%o}",
+									  document_int(metadata, "last-updated-ms", 0), id));
 }
 
 /* Most updates store their one argument in a member, or add it to a list. */
@@ -279,7 +265,7 @@ find_update_kind(json_object *update)
 {
 	for (size_t i = 0; i < URSA_LENGTH_OF(update_kinds); i++)
 	{
-		if (iceberg_member_is(update, "action", update_kinds[i].action))
+		if (document_member_is(update, "action", update_kinds[i].action))
 			return &update_kinds[i];
 	}
 	return NULL;
@@ -293,17 +279,17 @@ iceberg_metadata_apply(UrsaAllocator *allocator, json_object *metadata, json_obj
 
 	for (int i = 0; i < document_length(updates); i++)
 	{
-		json_object *update = iceberg_item(updates, i);
+		json_object *update = document_item(updates, i);
 		const UpdateKind *kind = find_update_kind(update);
 
 		if (kind == NULL)
-			return iceberg_fail(status, URSA_BAD_CONFIG, URSA_INTERNAL_ERROR, "XX000",
-								"Report this as a bug.", "unknown table update %s",
-								document_text(update));
+			return lake_fail(status, URSA_BAD_CONFIG, URSA_INTERNAL_ERROR, "XX000",
+							 "Report this as a bug.", "unknown table update %s",
+							 document_text(update));
 
 		argument =
 			resolve_last_added(json_object_object_get(update, kind->argument), kind, argument);
-		if ((kind->member && !iceberg_put(metadata, kind->member, json_object_get(argument))) ||
+		if ((kind->member && !document_put(metadata, kind->member, json_object_get(argument))) ||
 			(kind->list && !add_to_list(metadata, kind->list, json_object_get(argument))) ||
 			(kind->then && !kind->then(allocator, metadata, argument)))
 			return ursa_out_of_memory(status);

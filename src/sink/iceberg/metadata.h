@@ -8,6 +8,7 @@
 #ifndef URSA_SINK_ICEBERG_METADATA_H
 #define URSA_SINK_ICEBERG_METADATA_H
 
+#include "base/number.h"
 #include "sink/iceberg/json.h"
 
 #define ICEBERG_DEFAULT_VERSION		2
@@ -33,9 +34,6 @@ extern json_object *iceberg_snapshot(json_object *metadata, int64_t id);
 extern const char *iceberg_property(json_object *metadata, const char *key);
 
 extern int iceberg_format_version(json_object *metadata);
-
-/* Parses all of a decimal integer.  False for NULL and for any other text. */
-extern bool iceberg_parse_integer(const char *text, int64_t *value);
 
 /* Applies a list of the REST API's updates in place.  After a failure, discard the metadata. */
 extern bool iceberg_metadata_apply(UrsaAllocator *allocator, json_object *metadata,

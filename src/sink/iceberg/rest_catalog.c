@@ -7,11 +7,11 @@
  */
 #include "io/local.h"
 #include "sink/iceberg/catalog.h"
-#include "sink/iceberg/errors.h"
-#include "sink/iceberg/location.h"
 #include "sink/iceberg/metadata.h"
-#include "sink/iceberg/stores.h"
 #include "sink/iceberg/vended.h"
+#include "sink/lake/errors.h"
+#include "sink/lake/location.h"
+#include "sink/lake/stores.h"
 
 typedef struct RestCatalog
 {
@@ -21,7 +21,7 @@ typedef struct RestCatalog
 	RestClient client;
 
 	json_object *loaded; /* the table's last LoadTableResult, for its keys */
-	IcebergStores stores;
+	LakeStores stores;
 	Arena vendors; /* lasts as long as the stores */
 	Arena renewed; /* the keys that a store last asked for */
 } RestCatalog;
@@ -98,14 +98,14 @@ fetch_table(RestCatalog *self, json_object **result, UrsaStatus *status)
 static bool
 is_loaded_table(const RestCatalog *self, json_object *result)
 {
-	return iceberg_member_is(metadata_in(self->loaded), "table-uuid",
-							 document_string(metadata_in(result), "table-uuid"));
+	return document_member_is(metadata_in(self->loaded), "table-uuid",
+							  document_string(metadata_in(result), "table-uuid"));
 }
 
 static void
 close_stores(RestCatalog *self)
 {
-	iceberg_stores_close(&self->stores);
+	lake_stores_close(&self->stores);
 	arena_reset(&self->vendors);
 	arena_reset(&self->renewed);
 }
@@ -168,10 +168,10 @@ create_namespace(RestCatalog *self, size_t length, RestReply *reply, UrsaStatus 
 	buffer_init(&body, self->allocator);
 	rest_append_namespaces_url(&self->client, &url);
 	body.failed = levels == NULL;
-	iceberg_print(&body, "{'namespace':[");
+	document_print(&body, "{'namespace':[");
 	while (rest != NULL)
-		iceberg_print(&body, ",%s", strsep(&rest, "."));
-	iceberg_print(&body, "],'properties':{}}");
+		document_print(&body, ",%s", strsep(&rest, "."));
+	document_print(&body, "],'properties':{}}");
 
 	ok = rest_call(&self->client, &url, &body, reply, status);
 	ursa_free(self->allocator, levels);
@@ -213,14 +213,14 @@ request_table(RestCatalog *self, const IcebergChange *draft, bool staged, RestRe
 	bool ok;
 
 	buffer_init(&body, self->allocator);
-	iceberg_print(&body,
-				  "{'name':%s,'stage-create':%b,'schema':%o,'partition-spec':%o,'write-order':%o,"
-				  "'properties':{'format-version':'%d'",
-				  self->table.name, staged, draft->schema, draft->spec, draft->order,
-				  draft->format_version);
+	document_print(&body,
+				   "{'name':%s,'stage-create':%b,'schema':%o,'partition-spec':%o,'write-order':%o,"
+				   "'properties':{'format-version':'%d'",
+				   self->table.name, staged, draft->schema, draft->spec, draft->order,
+				   draft->format_version);
 	json_object_object_foreachC(properties, member)
-		iceberg_print(&body, ",%s:%o", member.key, member.val);
-	iceberg_print(&body, "}}");
+		document_print(&body, ",%s:%o", member.key, member.val);
+	document_print(&body, "}}");
 
 	json_object_put(reply->body);
 	ok = call(self, "/tables", "", &body, reply, status);
@@ -255,7 +255,7 @@ stage(IcebergCatalog *catalog, const IcebergChange *draft, json_object **blank, 
 	if (cannot_stage)
 		ok = request_table(self, draft, false, &reply, status);
 	if (ok && reply.code == 409)
-		ok = iceberg_stale(status, "table \"%s\" has just been created", self->table.name);
+		ok = lake_stale(status, "table \"%s\" has just been created", self->table.name);
 	else if (ok && (reply.code != 200 || metadata_in(reply.body) == NULL))
 		ok = rest_fail(&self->client, &reply, URSA_LAKEHOUSE_CREATE_TABLE_ERROR, "create the table",
 					   status);
@@ -297,7 +297,7 @@ judge_reply(RestCatalog *self, const RestReply *reply, UrsaStatus *status)
 		return URSA_COMMIT_CONFLICT;
 
 	if (reply->code == 404)
-		iceberg_stale(status, "table \"%s\" was dropped during a commit", self->table.name);
+		lake_stale(status, "table \"%s\" was dropped during a commit", self->table.name);
 	else
 		rest_fail(&self->client, reply, URSA_LAKEHOUSE_COMMIT_ERROR, "commit to the table", status);
 	return reply->maybe_handled ? URSA_COMMIT_UNKNOWN : URSA_COMMIT_FAILED;
@@ -312,8 +312,8 @@ commit(IcebergCatalog *catalog, const IcebergChange *change, UrsaStatus *status)
 	ByteBuffer body;
 
 	buffer_init(&body, self->allocator);
-	iceberg_print(&body, "{'requirements':[%j],'updates':[%j]}", &change->requirements,
-				  &change->updates);
+	document_print(&body, "{'requirements':[%j],'updates':[%j]}", &change->requirements,
+				   &change->updates);
 	if (call(self, "/tables/", self->table.name, &body, &reply, status))
 		outcome = judge_reply(self, &reply, status);
 	else
@@ -352,13 +352,13 @@ store_for(IcebergCatalog *catalog, const char *uri, UrsaStatus *status)
 	RestCatalog *self = (RestCatalog *) catalog;
 	UrsaAllocator *arena = &self->vendors.allocator;
 	UrsaMap connection = self->client.connection;
-	UrsaStore *store = iceberg_stores_find(&self->stores, uri);
+	UrsaStore *store = lake_stores_find(&self->stores, uri);
 	UrsaMap options;
 	Vendor *vendor;
 
 	if (store != NULL)
 		return store;
-	if (!rest_check_location(connection, uri, status) ||
+	if (!lake_check_remote_location(connection, uri, status) ||
 		!rest_storage_options(arena, &self->client, self->loaded, connection, uri, &options,
 							  status))
 		return NULL;
@@ -370,9 +370,9 @@ store_for(IcebergCatalog *catalog, const char *uri, UrsaStatus *status)
 	}
 	*vendor = (Vendor){.source = {renew_keys}, .catalog = self};
 	memcpy(vendor->uri, uri, strlen(uri) + 1);
-	return iceberg_stores_open(&self->stores, uri,
-							   document_string(metadata_in(self->loaded), "location"), options,
-							   &vendor->source, status);
+	return lake_stores_open(&self->stores, uri,
+							document_string(metadata_in(self->loaded), "location"), options,
+							&vendor->source, status);
 }
 
 static bool
@@ -401,19 +401,20 @@ check(IcebergCatalog *catalog, UrsaCheckReport *report)
 	const char *warehouse = ursa_map_get(connection, "warehouse");
 	UrsaStatus status;
 
-	if (!iceberg_report(report, "connect", rest_configure(&self->client, &status),
-						"the catalog gave its configuration", &status) ||
-		!iceberg_report(report, "authenticate", lists_namespaces(self, &status),
-						"the catalog listed its namespaces", &status))
+	if (!lake_report(report, "connect", rest_configure(&self->client, &status),
+					 "the catalog gave its configuration", &status) ||
+		!lake_report(report, "authenticate", lists_namespaces(self, &status),
+					 "the catalog listed its namespaces", &status))
 		return;
-	if (warehouse != NULL && iceberg_is_location(warehouse) &&
+	if (warehouse != NULL && lake_is_location(warehouse) &&
 		(local_path_of(warehouse) != NULL || ursa_map_get(connection, "s3.access-key-id") != NULL ||
 		 ursa_map_get(connection, "s3.credentials-provider") != NULL) &&
-		iceberg_report(report, "storage",
-					   iceberg_stores_open(&self->stores, warehouse, warehouse, connection, NULL,
-										   &status) != NULL,
-					   warehouse, &status))
-		iceberg_probe_storage(catalog, self->allocator, warehouse, report);
+		lake_report(report, "storage",
+					lake_stores_open(&self->stores, warehouse, warehouse, connection, NULL,
+									 &status) != NULL,
+					warehouse, &status))
+		lake_probe_storage(lake_stores_find(&self->stores, warehouse), self->allocator, warehouse,
+						   false, report);
 }
 
 static void

@@ -11,9 +11,9 @@
 
 #include "base/memory.h"
 #include "io/secret.h"
-#include "sink/iceberg/errors.h"
+#include "io/storage.h"
 #include "sink/iceberg/metadata.h"
-#include "sink/iceberg/settings.h"
+#include "sink/lake/errors.h"
 
 #define HEADER_PREFIX		"header."
 #define DELEGATION_HEADER	"X-Iceberg-Access-Delegation"
@@ -61,7 +61,7 @@ read_timeout(UrsaMap connection)
 
 	if (text == NULL)
 		return 0;
-	if (!iceberg_parse_integer(text, &seconds) || seconds < 1 || seconds > MAX_TIMEOUT_SECONDS)
+	if (!ursa_parse_integer(text, &seconds) || seconds < 1 || seconds > MAX_TIMEOUT_SECONDS)
 		return -1;
 	return (int) seconds * 1000;
 }
@@ -75,17 +75,17 @@ rest_validate_connection(UrsaMap connection, UrsaStatus *status)
 				  (ursa_map_get(connection, "credential") != NULL);
 
 	if (!is_http(ursa_map_get(connection, "uri")) || (token_uri != NULL && !is_http(token_uri)))
-		return iceberg_invalid(status, "Start each with https:// or http://.",
-							   "the catalog's \"uri\" or \"oauth2-server-uri\" is not a URL");
+		return lake_invalid(status, "Start each with https:// or http://.",
+							"the catalog's \"uri\" or \"oauth2-server-uri\" is not a URL");
 	if (enabled != NULL && !is_signed(connection) && strcasecmp(enabled, "false") != 0)
-		return iceberg_invalid(status, "Use true or false.", "rest.sigv4-enabled cannot be \"%s\"",
-							   enabled);
+		return lake_invalid(status, "Use true or false.", "rest.sigv4-enabled cannot be \"%s\"",
+							enabled);
 	if (read_timeout(connection) < 0)
-		return iceberg_invalid(status, "Give a whole number of seconds, up to an hour's.",
-							   "rest.request-timeout is not valid");
+		return lake_invalid(status, "Give a whole number of seconds, up to an hour's.",
+							"rest.request-timeout is not valid");
 	if (methods > 1)
-		return iceberg_invalid(status, "Keep one of token, credential and rest.sigv4-enabled.",
-							   "the catalog has more than one way to authenticate");
+		return lake_invalid(status, "Keep one of token, credential and rest.sigv4-enabled.",
+							"the catalog has more than one way to authenticate");
 	return true;
 }
 
@@ -99,10 +99,12 @@ rest_client_open(RestClient *client, const UrsaRuntime *runtime, UrsaMap connect
 		.timeout_ms = read_timeout(connection),
 		.http = http_client_open(runtime, ursa_map_get(connection, "ssl.cabundle"), status),
 	};
-	client->oauth = (IcebergOAuth){.allocator = runtime->allocator,
-								   .http = client->http,
-								   .connection = connection,
-								   .timeout_ms = client->timeout_ms};
+	client->oauth = (OAuthClient){.allocator = runtime->allocator,
+								  .http = client->http,
+								  .connection = connection,
+								  .timeout_ms = client->timeout_ms,
+								  .default_path = "/v1/oauth/tokens",
+								  .default_scope = "catalog"};
 	if (client->http == NULL || !is_signed(connection))
 		return client->http != NULL;
 	client->aws = aws_credentials_open(runtime, signing_name(connection), connection, NULL, status);
@@ -112,7 +114,7 @@ rest_client_open(RestClient *client, const UrsaRuntime *runtime, UrsaMap connect
 void
 rest_client_close(RestClient *client)
 {
-	iceberg_oauth_forget(&client->oauth);
+	oauth_client_forget(&client->oauth);
 	aws_credentials_close(client->aws);
 	http_client_close(client->http);
 	json_object_put(client->configuration);
@@ -159,7 +161,7 @@ add_bearer_token(RestClient *client, UrsaAllocator *arena, Headers *headers, Urs
 	if (ursa_map_get(client->connection, "credential") != NULL)
 	{
 		token =
-			iceberg_oauth_token(&client->oauth, (UrsaMap){headers->pairs, headers->count}, status);
+			oauth_client_token(&client->oauth, (UrsaMap){headers->pairs, headers->count}, status);
 		if (token == NULL)
 			return false;
 	}
@@ -249,7 +251,7 @@ may_authenticate_anew(RestClient *client)
 
 	if (client->aws != NULL)
 		return aws_credentials_refused(client->aws);
-	iceberg_oauth_forget(&client->oauth);
+	oauth_client_forget(&client->oauth);
 	return had_token || (token != NULL && secret_is_reference(token));
 }
 
@@ -281,24 +283,24 @@ rest_fail(const RestClient *client, const RestReply *reply, UrsaErrorCode code, 
 
 	/* A server may quote the credentials that it refuses. */
 	if (is_unauthorized(client, reply->code))
-		return iceberg_fail(status, URSA_BAD_CONFIG, code, "28000",
-							"Check the catalog's token, credential or AWS keys, and their rights.",
-							"catalog refused our credentials when asked to %s: HTTP %d", action,
-							reply->code);
+		return lake_fail(status, URSA_BAD_CONFIG, code, "28000",
+						 "Check the catalog's token, credential or AWS keys, and their rights.",
+						 "catalog refused our credentials when asked to %s: HTTP %d", action,
+						 reply->code);
 	if (reply->code < 300)
-		return iceberg_fail(status, URSA_OUTAGE, code, "08P01",
-							"Check that \"uri\" is the address of an Iceberg REST catalog.",
-							"could not %s: the reply is not what the REST API describes", action);
+		return lake_fail(status, URSA_OUTAGE, code, "08P01",
+						 "Check that \"uri\" is the address of an Iceberg REST catalog.",
+						 "could not %s: the reply is not what the REST API describes", action);
 	if (reply->maybe_handled || reply->code == 429)
-		return iceberg_fail(status, URSA_OUTAGE, code, "08006",
-							"Check the catalog server's health.", "could not %s: HTTP %d%s%s",
-							action, reply->code, colon, message != NULL ? message : "");
-	return iceberg_fail(
-		status, URSA_BAD_CONFIG, code, reply->code == 403 ? "42501" : "22023",
-		reply->code == 403 ? "Grant the right in the catalog server, then resume the stream."
-						   : "Check the catalog's \"uri\" and \"warehouse\", and the server's log.",
-		"catalog refused to %s: HTTP %d%s%s", action, reply->code, colon,
-		message != NULL ? message : "");
+		return lake_fail(status, URSA_OUTAGE, code, "08006", "Check the catalog server's health.",
+						 "could not %s: HTTP %d%s%s", action, reply->code, colon,
+						 message != NULL ? message : "");
+	return lake_fail(status, URSA_BAD_CONFIG, code, reply->code == 403 ? "42501" : "22023",
+					 reply->code == 403
+						 ? "Grant the right in the catalog server, then resume the stream."
+						 : "Check the catalog's \"uri\" and \"warehouse\", and the server's log.",
+					 "catalog refused to %s: HTTP %d%s%s", action, reply->code, colon,
+					 message != NULL ? message : "");
 }
 
 bool
@@ -313,7 +315,7 @@ rest_configure(RestClient *client, UrsaStatus *status)
 	if (client->configuration != NULL)
 		return true;
 	buffer_init(&url, client->runtime->allocator);
-	buffer_printf(&url, "%.*s/v1/config", iceberg_trimmed_length(uri), uri);
+	buffer_printf(&url, "%.*s/v1/config", storage_trimmed_length(uri), uri);
 	if (warehouse != NULL)
 	{
 		buffer_append_text(&url, "?warehouse=");
@@ -349,10 +351,10 @@ rest_append_namespaces_url(const RestClient *client, ByteBuffer *url)
 	/* A server may send us elsewhere, but not make us send our credentials in the clear. */
 	if (!is_http(uri) || (own[strlen("http")] == 's' && uri[strlen("http")] != 's'))
 		uri = own;
-	buffer_printf(url, "%.*s/v1/", iceberg_trimmed_length(uri), uri);
+	buffer_printf(url, "%.*s/v1/", storage_trimmed_length(uri), uri);
 
 	/* Servers give a prefix with its escapes in place, but may leave out some that a URL needs. */
-	for (const char *at = prefix; at != NULL && at < prefix + iceberg_trimmed_length(prefix); at++)
+	for (const char *at = prefix; at != NULL && at < prefix + storage_trimmed_length(prefix); at++)
 	{
 		char character[] = {*at, '\0'};
 
@@ -361,6 +363,6 @@ rest_append_namespaces_url(const RestClient *client, ByteBuffer *url)
 		else
 			http_append_encoded(url, character);
 	}
-	buffer_append_text(url, prefix != NULL && iceberg_trimmed_length(prefix) > 0 ? "/namespaces"
+	buffer_append_text(url, prefix != NULL && storage_trimmed_length(prefix) > 0 ? "/namespaces"
 																				 : "namespaces");
 }

@@ -6,8 +6,8 @@
 #define URSA_SINK_ICEBERG_REST_CLIENT_H
 
 #include "io/credentials.h"
+#include "io/oauth.h"
 #include "sink/iceberg/json.h"
-#include "sink/iceberg/oauth.h"
 
 typedef struct RestClient
 {
@@ -15,7 +15,7 @@ typedef struct RestClient
 	UrsaMap connection;
 	int timeout_ms;
 	HttpClient *http;
-	IcebergOAuth oauth;
+	OAuthClient oauth;
 	AwsCredentials *aws;		/* NULL unless requests are signed */
 	json_object *configuration; /* the server's; NULL until it has been fetched */
 } RestClient;

@@ -9,8 +9,8 @@
 #include "base/memory.h"
 #include "format/schema.h"
 #include "sink/iceberg/defaults.h"
-#include "sink/iceberg/errors.h"
 #include "sink/iceberg/metadata.h"
+#include "sink/lake/errors.h"
 
 #define SOURCE_NAME_PROPERTY "ursa_mat.source-name.%d"
 #define KEY_SIZE			 48
@@ -30,7 +30,7 @@ iceberg_child_holder(json_object *type, UrsaType parent, int index, const char *
 	if (parent == URSA_TYPE_STRUCT)
 	{
 		*key = "type";
-		return type != NULL ? iceberg_item(document_array(type, "fields"), index) : NULL;
+		return type != NULL ? document_item(document_array(type, "fields"), index) : NULL;
 	}
 	*key = parent == URSA_TYPE_LIST ? "element" : index == 0 ? "key" : "value";
 	return type;
@@ -45,7 +45,7 @@ read_name(Reader *reader, json_object *json, UrsaField *field)
 	char key[KEY_SIZE];
 
 	if (name == NULL)
-		return iceberg_corrupt(reader->status, "field %d of the table has no name", field->id);
+		return lake_corrupt(reader->status, "field %d of the table has no name", field->id);
 	snprintf(key, sizeof(key), SOURCE_NAME_PROPERTY, field->id);
 	source_name = iceberg_property(reader->metadata, key);
 
@@ -74,7 +74,7 @@ read_child(Reader *reader, json_object *type, const UrsaField *parent, int index
 	}
 	id = document_int(holder, id_key, 0);
 	if (id < 1 || id > document_int(reader->metadata, "last-column-id", 0))
-		return iceberg_corrupt(reader->status, "a column of the table has no valid field ID");
+		return lake_corrupt(reader->status, "a column of the table has no valid field ID");
 
 	child->id = (int32_t) id;
 	child->name = key;
@@ -128,17 +128,17 @@ read_type(Reader *reader, json_object *type, UrsaField *field, int depth)
 		field_parse_type(json_object_get_string(type), field))
 		return true;
 
-	if (iceberg_member_is(type, "type", "struct"))
+	if (document_member_is(type, "type", "struct"))
 	{
 		field->type = URSA_TYPE_STRUCT;
 		count = document_length(document_array(type, "fields"));
 	}
-	else if (iceberg_member_is(type, "type", "list"))
+	else if (document_member_is(type, "type", "list"))
 	{
 		field->type = URSA_TYPE_LIST;
 		count = 1;
 	}
-	else if (iceberg_member_is(type, "type", "map"))
+	else if (document_member_is(type, "type", "map"))
 	{
 		field->type = URSA_TYPE_MAP;
 		count = 2;
@@ -166,9 +166,9 @@ iceberg_schema_read(UrsaAllocator *arena, json_object *metadata, UrsaField *sche
 	for (int i = 0; i < schema->child_count; i++)
 	{
 		if (schema->children[i].type == URSA_TYPE_OPAQUE && schema->children[i].required)
-			return iceberg_unsupported(status, "Make the column optional, and it is left null.",
-									   "cannot write the type of required column \"%s\"",
-									   schema->children[i].name);
+			return lake_unsupported(status, "Make the column optional, and it is left null.",
+									"cannot write the type of required column \"%s\"",
+									schema->children[i].name);
 	}
 	return true;
 }
@@ -202,7 +202,7 @@ iceberg_highest_field_id(json_object *type)
 	}
 	for (int i = 0; i < document_length(fields); i++)
 	{
-		int64_t below = iceberg_highest_field_id(iceberg_item(fields, i));
+		int64_t below = iceberg_highest_field_id(document_item(fields, i));
 
 		highest = URSA_MAX(highest, below);
 	}
@@ -218,27 +218,27 @@ print_type(ByteBuffer *out, const UrsaField *field)
 	switch (field->type)
 	{
 		case URSA_TYPE_STRUCT:
-			iceberg_print(out, "{'type':'struct','fields':[");
+			document_print(out, "{'type':'struct','fields':[");
 			for (int i = 0; i < field->child_count; i++)
 				iceberg_print_field(out, &children[i]);
-			iceberg_print(out, "]}");
+			document_print(out, "]}");
 			break;
 		case URSA_TYPE_LIST:
-			iceberg_print(out, "{'type':'list','element-id':%d,'element-required':%b,'element':",
-						  children[0].id, children[0].required);
+			document_print(out, "{'type':'list','element-id':%d,'element-required':%b,'element':",
+						   children[0].id, children[0].required);
 			print_type(out, &children[0]);
-			iceberg_print(out, "}");
+			document_print(out, "}");
 			break;
 		case URSA_TYPE_MAP:
-			iceberg_print(out, "{'type':'map','key-id':%d,'key':", children[0].id);
+			document_print(out, "{'type':'map','key-id':%d,'key':", children[0].id);
 			print_type(out, &children[0]);
-			iceberg_print(out, ",'value-id':%d,'value-required':%b,'value':", children[1].id,
-						  children[1].required);
+			document_print(out, ",'value-id':%d,'value-required':%b,'value':", children[1].id,
+						   children[1].required);
 			print_type(out, &children[1]);
-			iceberg_print(out, "}");
+			document_print(out, "}");
 			break;
 		default:
-			iceberg_print(out, "%s", field_type_name(field, name));
+			document_print(out, "%s", field_type_name(field, name));
 			break;
 	}
 }
@@ -246,10 +246,10 @@ print_type(ByteBuffer *out, const UrsaField *field)
 void
 iceberg_print_field(ByteBuffer *out, const UrsaField *field)
 {
-	iceberg_print(out, ",{'id':%d,'name':%s,'required':%b,'type':", field->id, field->name,
-				  field->required);
+	document_print(out, ",{'id':%d,'name':%s,'required':%b,'type':", field->id, field->name,
+				   field->required);
 	print_type(out, field);
-	iceberg_print(out, "}");
+	document_print(out, "}");
 }
 
 void
@@ -264,7 +264,7 @@ iceberg_print_source_names(ByteBuffer *out, const UrsaField *schema, json_object
 		{
 			snprintf(key, sizeof(key), SOURCE_NAME_PROPERTY, child->id);
 			if (iceberg_property(metadata, key) == NULL)
-				iceberg_print(out, ",%s:%s", key, child->source_name);
+				document_print(out, ",%s:%s", key, child->source_name);
 		}
 		iceberg_print_source_names(out, child, metadata);
 	}

@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "format/parquet/statistics.h"
 #include "format/schema.h"
+#include "io/storage.h"
 #include "sink/iceberg/metadata.h"
 
 #define CODEC_KEY		   "write.parquet.compression-codec"
@@ -74,7 +75,7 @@ parse_size(const char *text)
 {
 	int64_t size;
 
-	return iceberg_parse_integer(text, &size) && size > 0 ? size : 0;
+	return ursa_parse_integer(text, &size) && size > 0 ? size : 0;
 }
 
 /* Leaves *mode as it is, and returns false, for text that is no mode. */
@@ -113,7 +114,7 @@ iceberg_property_is_usable(const char *key, const char *value)
 		return parse_size(value) > 0;
 	if (strcmp(key, LEVEL_KEY) == 0 || strcmp(key, MAX_INFERRED_KEY) == 0 ||
 		strcmp(key, ICEBERG_PREVIOUS_VERSIONS_KEY) == 0)
-		return iceberg_parse_integer(value, &number);
+		return ursa_parse_integer(value, &number);
 	if (strcmp(key, DEFAULT_MODE_KEY) == 0 ||
 		strncmp(key, COLUMN_MODE_PREFIX, strlen(COLUMN_MODE_PREFIX)) == 0)
 		return parse_mode(value, &mode);
@@ -177,7 +178,7 @@ read_modes(UrsaAllocator *arena, IcebergSettings *settings, Source source,
 
 	if (parse_mode(setting(source, DEFAULT_MODE_KEY), &walk.default_mode))
 		walk.defaults_left = INT64_MAX;
-	else if (iceberg_parse_integer(setting(source, MAX_INFERRED_KEY), &max_inferred) &&
+	else if (ursa_parse_integer(setting(source, MAX_INFERRED_KEY), &max_inferred) &&
 			 max_inferred >= 0)
 		walk.defaults_left = max_inferred;
 
@@ -217,7 +218,7 @@ iceberg_settings_read(UrsaAllocator *arena, IcebergSettings *settings, json_obje
 		.page_size = parse_size(setting(source, PAGE_SIZE_KEY)),
 	};
 	writer->compression_level.is_set =
-		iceberg_parse_integer(setting(source, LEVEL_KEY), &writer->compression_level.value);
+		ursa_parse_integer(setting(source, LEVEL_KEY), &writer->compression_level.value);
 	if (policy->compression != URSA_COMPRESSION_UNSET)
 		writer->compression = policy->compression;
 	if (policy->target_file_size.is_set)
@@ -235,23 +236,13 @@ iceberg_metrics_mode(const IcebergSettings *settings, int32_t field_id)
 	return found != NULL ? found->mode : ICEBERG_METRICS_NONE;
 }
 
-int
-iceberg_trimmed_length(const char *location)
-{
-	int length = (int) strlen(location);
-
-	while (length > 0 && location[length - 1] == '/')
-		length--;
-	return length;
-}
-
 static const char *
 directory(UrsaAllocator *arena, json_object *metadata, const char *key, const char *fallback)
 {
 	const char *chosen = iceberg_property(metadata, key);
 	const char *base = chosen != NULL ? chosen : document_string(metadata, "location");
 
-	return ursa_format(arena, "%.*s%s", iceberg_trimmed_length(base), base,
+	return ursa_format(arena, "%.*s%s", storage_trimmed_length(base), base,
 					   chosen != NULL ? "" : fallback);
 }
 

@@ -38,7 +38,4 @@ extern bool iceberg_property_is_usable(const char *key, const char *value);
 extern const char *iceberg_data_directory(UrsaAllocator *arena, json_object *metadata);
 extern const char *iceberg_manifest_directory(UrsaAllocator *arena, json_object *metadata);
 
-/* The length of a location without the slashes that end it. */
-extern int iceberg_trimmed_length(const char *location);
-
 #endif /* URSA_SINK_ICEBERG_SETTINGS_H */

@@ -8,9 +8,9 @@
 #include <xxhash.h>
 
 #include "io/clock.h"
-#include "sink/iceberg/errors.h"
 #include "sink/iceberg/markers.h"
 #include "sink/iceberg/metadata.h"
+#include "sink/lake/errors.h"
 
 typedef struct Builder
 {
@@ -43,10 +43,9 @@ read_parent_list(Builder *builder, IcebergListCache *cache, UrsaStatus *status)
 	if (store == NULL || !store->read(store, uri, 0, URSA_TO_END, &file, status))
 		return false;
 	if (file.data == NULL)
-		return iceberg_fail(
-			status, URSA_OUTAGE, URSA_LAKEHOUSE_READ_ERROR, "58P01",
-			"Its snapshot may just have expired. If this goes on, restore the file.",
-			"could not find manifest list \"%s\"", uri);
+		return lake_fail(status, URSA_OUTAGE, URSA_LAKEHOUSE_READ_ERROR, "58P01",
+						 "Its snapshot may just have expired. If this goes on, restore the file.",
+						 "could not find manifest list \"%s\"", uri);
 	ok = iceberg_list_read(builder->list, uri, file, status);
 	ursa_free(builder->change->allocator, (void *) file.data);
 	return ok;
@@ -157,10 +156,10 @@ print_total(ByteBuffer *out, json_object *parent, const char *key, int64_t added
 	int64_t total = 0;
 
 	if (parent != NULL &&
-		!iceberg_parse_integer(document_string(document_object(parent, "summary"), key), &total))
+		!ursa_parse_integer(document_string(document_object(parent, "summary"), key), &total))
 		return;
 	if (total >= 0 && !__builtin_add_overflow(total, added, &total))
-		iceberg_print(out, ",%s:%n", key, total);
+		document_print(out, ",%s:%n", key, total);
 }
 
 static void
@@ -171,11 +170,11 @@ print_summary(ByteBuffer *out, const Builder *builder, const char *markers)
 	int64_t partitions = count_partitions(&builder->change->arena.allocator, files);
 
 	out->failed |= partitions < 0;
-	iceberg_print(out, "{'operation':'append'");
+	document_print(out, "{'operation':'append'");
 	if (files->count > 0)
-		iceberg_print(out, ",'added-data-files':%n,'added-records':%n,'added-files-size':%n",
-					  (int64_t) files->count, files->rows, files->bytes);
-	iceberg_print(out, ",'changed-partition-count':%n", partitions);
+		document_print(out, ",'added-data-files':%n,'added-records':%n,'added-files-size':%n",
+					   (int64_t) files->count, files->rows, files->bytes);
+	document_print(out, ",'changed-partition-count':%n", partitions);
 	print_total(out, builder->parent, "total-records", files->rows);
 	print_total(out, builder->parent, "total-files-size", files->bytes);
 	print_total(out, builder->parent, "total-data-files", files->count);
@@ -183,9 +182,9 @@ print_summary(ByteBuffer *out, const Builder *builder, const char *markers)
 	print_total(out, builder->parent, "total-position-deletes", 0);
 	print_total(out, builder->parent, "total-equality-deletes", 0);
 	if (markers != NULL)
-		iceberg_print(out, ",%s:%s,%s:%s", ICEBERG_ATTEMPT_KEY, append->attempt->id,
-					  append->markers_key, markers);
-	iceberg_print(out, ",'engine-name':'ursa_mat'}");
+		document_print(out, ",%s:%s,%s:%s", ICEBERG_ATTEMPT_KEY, append->attempt->id,
+					   append->markers_key, markers);
+	document_print(out, ",'engine-name':'ursa_mat'}");
 }
 
 /* Readers refuse logs that go back in time, as they would if our clock is behind another's. */
@@ -203,20 +202,20 @@ print_snapshot(ByteBuffer *out, const Builder *builder, const char *list_uri, co
 {
 	const IcebergSnapshotHeader *header = &builder->header;
 
-	iceberg_print(out, "{'snapshot-id':%l", header->id);
+	document_print(out, "{'snapshot-id':%l", header->id);
 	if (builder->parent != NULL)
-		iceberg_print(out, ",'parent-snapshot-id':%l", header->parent_id);
-	iceberg_print(out, ",'sequence-number':%l,'timestamp-ms':%l,'schema-id':%l,'manifest-list':%s",
-				  header->sequence_number, choose_timestamp(builder->change->base),
-				  document_int(builder->change->schema, "schema-id",
-							   document_int(builder->change->base, "current-schema-id", 0)),
-				  list_uri);
+		document_print(out, ",'parent-snapshot-id':%l", header->parent_id);
+	document_print(out, ",'sequence-number':%l,'timestamp-ms':%l,'schema-id':%l,'manifest-list':%s",
+				   header->sequence_number, choose_timestamp(builder->change->base),
+				   document_int(builder->change->schema, "schema-id",
+								document_int(builder->change->base, "current-schema-id", 0)),
+				   list_uri);
 	if (header->format_version >= ICEBERG_ROW_LINEAGE_VERSION)
-		iceberg_print(out, ",'first-row-id':%l,'added-rows':%l", header->first_row_id,
-					  builder->assigned_rows);
-	iceberg_print(out, ",'summary':");
+		document_print(out, ",'first-row-id':%l,'added-rows':%l", header->first_row_id,
+					   builder->assigned_rows);
+	document_print(out, ",'summary':");
 	print_summary(out, builder, markers);
-	iceberg_print(out, "}");
+	document_print(out, "}");
 }
 
 /* The update replaces the whole reference, so it repeats main's retention settings. */
@@ -227,15 +226,15 @@ print_move_of_main(ByteBuffer *out, json_object *metadata, int64_t snapshot_id)
 									   "max-ref-age-ms"};
 	json_object *ref = document_object(document_object(metadata, "refs"), "main");
 
-	iceberg_print(
+	document_print(
 		out, ",{'action':'set-snapshot-ref','ref-name':'main','type':'branch','snapshot-id':%l",
 		snapshot_id);
 	for (size_t i = 0; i < URSA_LENGTH_OF(kept); i++)
 	{
 		if (document_int(ref, kept[i], 0) > 0)
-			iceberg_print(out, ",%s:%l", kept[i], document_int(ref, kept[i], 0));
+			document_print(out, ",%s:%l", kept[i], document_int(ref, kept[i], 0));
 	}
-	iceberg_print(out, "}");
+	document_print(out, "}");
 }
 
 bool
@@ -268,12 +267,12 @@ iceberg_snapshot_append(IcebergChange *change, IcebergCatalog *catalog, IcebergL
 		iceberg_markers_print(&markers, append->state, append->attempt, builder.header.id,
 							  builder.header.sequence_number);
 		text = buffer_text(&markers);
-		iceberg_print(&change->properties, ",%s:%s", append->markers_key, text);
+		document_print(&change->properties, ",%s:%s", append->markers_key, text);
 	}
 
-	iceberg_print(&change->updates, ",{'action':'add-snapshot','snapshot':");
+	document_print(&change->updates, ",{'action':'add-snapshot','snapshot':");
 	print_snapshot(&change->updates, &builder, cache->uri, text);
-	iceberg_print(&change->updates, "}");
+	document_print(&change->updates, "}");
 	print_move_of_main(&change->updates, change->base, builder.header.id);
 	return buffer_check(&markers, status);
 }

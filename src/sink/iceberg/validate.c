@@ -7,12 +7,12 @@
 #include <strings.h>
 
 #include "base/memory.h"
-#include "sink/iceberg/errors.h"
-#include "sink/iceberg/location.h"
 #include "sink/iceberg/markers.h"
 #include "sink/iceberg/metadata.h"
 #include "sink/iceberg/rest_client.h"
 #include "sink/iceberg/settings.h"
+#include "sink/lake/errors.h"
+#include "sink/lake/location.h"
 
 /* Iceberg keeps these in the metadata itself, or they ask for what we cannot write. */
 static const char *const reserved_properties[] = {
@@ -58,17 +58,16 @@ validate_properties(const UrsaCatalog *catalog, UrsaMap properties, UrsaStatus *
 
 		if (strncmp(pair->key, ICEBERG_OWN_PREFIX, strlen(ICEBERG_OWN_PREFIX)) == 0 ||
 			is_listed(reserved_properties, URSA_LENGTH_OF(reserved_properties), pair->key))
-			return iceberg_invalid(status, "Remove the property.",
-								   "table property \"%s\" is reserved", pair->key);
+			return lake_invalid(status, "Remove the property.", "table property \"%s\" is reserved",
+								pair->key);
 		if (!iceberg_property_is_usable(pair->key, pair->value))
-			return iceberg_invalid(status, "Choose one of the values that docs/iceberg.md lists.",
-								   "table property \"%s\" cannot be \"%s\"", pair->key,
-								   pair->value);
+			return lake_invalid(status, "Choose one of the values that docs/iceberg.md lists.",
+								"table property \"%s\" cannot be \"%s\"", pair->key, pair->value);
 	}
 	if (codec != NULL && strcasecmp(codec, "none") != 0 &&
 		!ursa_map_get(catalog->connection, "uri"))
-		return iceberg_unsupported(status, "Remove write.metadata.compression-codec.",
-								   "the built-in catalog cannot compress table metadata");
+		return lake_unsupported(status, "Remove write.metadata.compression-codec.",
+								"the built-in catalog cannot compress table metadata");
 	return true;
 }
 
@@ -81,11 +80,11 @@ iceberg_validate_catalog(const UrsaCatalog *catalog, UrsaStatus *status)
 	if (uri != NULL && !rest_validate_connection(catalog->connection, status))
 		return false;
 	if (uri == NULL && warehouse == NULL)
-		return iceberg_invalid(status,
-							   "Add \"warehouse\" to the connection, or a REST catalog's \"uri\".",
-							   "catalog \"%s\" has no warehouse", catalog->name);
-	if (uri == NULL && !iceberg_is_location(warehouse))
-		return iceberg_invalid(
+		return lake_invalid(status,
+							"Add \"warehouse\" to the connection, or a REST catalog's \"uri\".",
+							"catalog \"%s\" has no warehouse", catalog->name);
+	if (uri == NULL && !lake_is_location(warehouse))
+		return lake_invalid(
 			status, "Use an absolute path, or a URI that starts with file:/// or s3://.",
 			"warehouse \"%s\" of catalog \"%s\" is no absolute location", warehouse, catalog->name);
 	return validate_properties(catalog, catalog->properties, status);
@@ -94,8 +93,8 @@ iceberg_validate_catalog(const UrsaCatalog *catalog, UrsaStatus *status)
 static bool
 refuse_field(const char *field, UrsaStatus *status)
 {
-	return iceberg_unsupported(status, "Remove it from the policy.",
-							   "the Iceberg sink cannot apply %s", field);
+	return lake_unsupported(status, "Remove it from the policy.",
+							"the Iceberg sink cannot apply %s", field);
 }
 
 static bool
@@ -104,9 +103,9 @@ validate_mode(const UrsaPolicy *policy, UrsaStatus *status)
 	UrsaEvolutionSet unsupported = policy->evolution_granted & ~ICEBERG_EVOLUTIONS;
 
 	if (policy->write_mode != URSA_MODE_APPEND)
-		return iceberg_unsupported(status, "Use APPEND.",
-								   "the Iceberg sink cannot apply framework.writeMode %s",
-								   policy->write_mode == URSA_MODE_CDC ? "CDC" : "UPSERT");
+		return lake_unsupported(status, "Use APPEND.",
+								"the Iceberg sink cannot apply framework.writeMode %s",
+								policy->write_mode == URSA_MODE_CDC ? "CDC" : "UPSERT");
 	if (policy->primary_key_count > 0)
 		return refuse_field("primaryKey", status);
 	if (policy->snapshot_retention_ms.is_set)
@@ -116,12 +115,12 @@ validate_mode(const UrsaPolicy *policy, UrsaStatus *status)
 	if (policy->row_retention_ms.is_set)
 		return refuse_field("table.retention.rowRetentionMs", status);
 	if (unsupported != 0)
-		return iceberg_unsupported(status, "Remove it from the policy, or set it to false.",
-								   "the Iceberg sink cannot apply evolution.%s",
-								   ursa_evolution_name(unsupported & -unsupported));
+		return lake_unsupported(status, "Remove it from the policy, or set it to false.",
+								"the Iceberg sink cannot apply evolution.%s",
+								ursa_evolution_name(unsupported & -unsupported));
 	if (policy->target_file_size.is_set && policy->target_file_size.value <= 0)
-		return iceberg_invalid(status, "Give a number of bytes, such as 134217728.",
-							   "table.targetFileSizeBytes must be above zero");
+		return lake_invalid(status, "Give a number of bytes, such as 134217728.",
+							"table.targetFileSizeBytes must be above zero");
 	return true;
 }
 
@@ -132,19 +131,19 @@ validate_transform(const UrsaPartitionBy *by, UrsaStatus *status)
 	int64_t parameter = 0;
 
 	if (by->transform == URSA_EXPRESSION)
-		return iceberg_unsupported(
+		return lake_unsupported(
 			status, "Use IDENTITY, YEAR, MONTH, DAY, HOUR, BUCKET or TRUNCATE.",
 			"the Iceberg sink cannot apply transform EXPRESSION of table.partitionBy");
 	if (!takes_parameter && by->parameter != NULL)
-		return iceberg_invalid(status, "Remove it: only BUCKET and TRUNCATE take one.",
-							   "column \"%s\" of table.partitionBy cannot have a parameter",
-							   by->column);
-	if (takes_parameter && (!iceberg_parse_integer(by->parameter, &parameter) || parameter < 1 ||
-							parameter > INT32_MAX))
-		return iceberg_invalid(
-			status, "Give the number of buckets or the width as a string, such as \"16\".",
-			"column \"%s\" of table.partitionBy needs a parameter from 1 to %d", by->column,
-			INT32_MAX);
+		return lake_invalid(status, "Remove it: only BUCKET and TRUNCATE take one.",
+							"column \"%s\" of table.partitionBy cannot have a parameter",
+							by->column);
+	if (takes_parameter &&
+		(!ursa_parse_integer(by->parameter, &parameter) || parameter < 1 || parameter > INT32_MAX))
+		return lake_invalid(status,
+							"Give the number of buckets or the width as a string, such as \"16\".",
+							"column \"%s\" of table.partitionBy needs a parameter from 1 to %d",
+							by->column, INT32_MAX);
 	return true;
 }
 
@@ -161,8 +160,8 @@ are_redundant(const UrsaPartitionBy *a, const UrsaPartitionBy *b)
 	int64_t first = 0;
 	int64_t second = 0;
 
-	iceberg_parse_integer(a->parameter, &first);
-	iceberg_parse_integer(b->parameter, &second);
+	ursa_parse_integer(a->parameter, &first);
+	ursa_parse_integer(b->parameter, &second);
 	return strcmp(a->column, b->column) == 0 &&
 		   ((a->transform == b->transform && first == second) ||
 			(is_temporal(a->transform) && is_temporal(b->transform)));
@@ -180,9 +179,9 @@ validate_partitioning(const UrsaPolicy *policy, UrsaStatus *status)
 		for (int j = 0; j < i; j++)
 		{
 			if (are_redundant(by, &policy->partition_by[j]))
-				return iceberg_invalid(
-					status, "Keep one of the two; of time transforms, the finer.",
-					"table.partitionBy divides by column \"%s\" twice over", by->column);
+				return lake_invalid(status, "Keep one of the two; of time transforms, the finer.",
+									"table.partitionBy divides by column \"%s\" twice over",
+									by->column);
 		}
 	}
 	return true;
@@ -197,9 +196,9 @@ validate_rest_name(const UrsaResolved *resolved, UrsaStatus *status)
 	if (*space == '\0' || *space == '.' || space[strlen(space) - 1] == '.' ||
 		strstr(space, "..") != NULL || strchr(space, '\x1f') != NULL ||
 		strcmp(resolved->table_name, ".") == 0 || strcmp(resolved->table_name, "..") == 0)
-		return iceberg_invalid(status, "Set tableNaming.sanitize or tableIdentifier in the policy.",
-							   "a REST catalog cannot name table \"%s\" in namespace \"%s\"",
-							   resolved->table_name, space);
+		return lake_invalid(status, "Set tableNaming.sanitize or tableIdentifier in the policy.",
+							"a REST catalog cannot name table \"%s\" in namespace \"%s\"",
+							resolved->table_name, space);
 	return true;
 }
 
@@ -212,9 +211,9 @@ iceberg_validate(UrsaAllocator *allocator, const UrsaResolved *resolved, UrsaSta
 	{
 		if (is_listed(location_properties, URSA_LENGTH_OF(location_properties),
 					  properties.pairs[i].key))
-			return iceberg_invalid(
-				status, "An administrator can set it in the catalog's properties.",
-				"a policy cannot set table property \"%s\"", properties.pairs[i].key);
+			return lake_invalid(status, "An administrator can set it in the catalog's properties.",
+								"a policy cannot set table property \"%s\"",
+								properties.pairs[i].key);
 	}
 	return validate_mode(resolved->policy, status) &&
 		   validate_partitioning(resolved->policy, status) &&

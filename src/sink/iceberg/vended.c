@@ -1,13 +1,10 @@
 /*
  * vended.c
- *	  Where a REST catalog may send us for a table's files, and with which keys.
+ *	  The keys that a REST catalog gives for a table's files.
  */
 #include "sink/iceberg/vended.h"
 
-#include "base/memory.h"
-#include "io/local.h"
 #include "io/storage.h"
-#include "sink/iceberg/errors.h"
 
 static void
 add_layer(ByteBuffer *pairs, UrsaMap layer, bool is_vended)
@@ -44,12 +41,12 @@ best_credential(json_object *credentials, const char *uri)
 
 	for (int i = 0; i < document_length(credentials); i++)
 	{
-		const char *prefix = document_string(iceberg_item(credentials, i), "prefix");
+		const char *prefix = document_string(document_item(credentials, i), "prefix");
 
 		if (prefix != NULL && strlen(prefix) >= best_length &&
 			strncmp(uri, prefix, strlen(prefix)) == 0)
 		{
-			best = iceberg_item(credentials, i);
+			best = document_item(credentials, i);
 			best_length = strlen(prefix);
 		}
 	}
@@ -71,36 +68,4 @@ rest_storage_options(UrsaAllocator *arena, const RestClient *client, json_object
 	add_vended(&pairs, document_object(credential, "config"));
 	*options = (UrsaMap){(const UrsaPair *) pairs.data, (int) (pairs.size / sizeof(UrsaPair))};
 	return buffer_check(&pairs, status);
-}
-
-static bool
-is_loopback(const char *url)
-{
-	static const char *const hosts[] = {"localhost", "127.0.0.1", "[::1]"};
-	const char *host = strstr(url, "://") + strlen("://");
-
-	for (size_t i = 0; i < URSA_LENGTH_OF(hosts); i++)
-	{
-		const char *rest = host + strlen(hosts[i]);
-
-		if (strncmp(host, hosts[i], strlen(hosts[i])) != 0)
-			continue;
-		if (*rest == ':')
-			rest += 1 + strspn(rest + 1, "0123456789");
-		return *rest == '\0' || *rest == '/';
-	}
-	return false;
-}
-
-bool
-rest_check_location(UrsaMap connection, const char *uri, UrsaStatus *status)
-{
-	const char *warehouse = ursa_map_get(connection, "warehouse");
-
-	return local_path_of(uri) == NULL || is_loopback(ursa_map_get(connection, "uri")) ||
-		   (warehouse != NULL && local_path_of(warehouse) != NULL) ||
-		   iceberg_invalid(
-			   status,
-			   "If the two share a file system, set the catalog's \"warehouse\" to its path.",
-			   "cannot use \"%s\": a remote catalog names a file of this server", uri);
 }

@@ -44,21 +44,21 @@ iceberg_log_version(json_object *metadata, const char *previous, int64_t timesta
 	int64_t limit;
 	int excess;
 
-	if (log == NULL && !iceberg_put(metadata, "metadata-log", log = json_object_new_array()))
+	if (log == NULL && !document_put(metadata, "metadata-log", log = json_object_new_array()))
 		return false;
 	if (previous == NULL)
 		return true;
-	if (!iceberg_push(log,
-					  iceberg_json(dropped->allocator, "{'timestamp-ms':%l,'metadata-file':%s}",
-								   timestamp, previous)))
+	if (!document_push(log,
+					   document_build(dropped->allocator, "{'timestamp-ms':%l,'metadata-file':%s}",
+									  timestamp, previous)))
 		return false;
 
-	if (!iceberg_parse_integer(iceberg_property(metadata, ICEBERG_PREVIOUS_VERSIONS_KEY), &limit))
+	if (!ursa_parse_integer(iceberg_property(metadata, ICEBERG_PREVIOUS_VERSIONS_KEY), &limit))
 		limit = DEFAULT_PREVIOUS_VERSIONS;
 	excess = (int) URSA_MAX(document_length(log) - URSA_MAX(limit, 1), 0);
 	for (int i = 0; i < excess; i++)
 	{
-		const char *uri = document_string(iceberg_item(log, i), "metadata-file");
+		const char *uri = document_string(document_item(log, i), "metadata-file");
 
 		if (!is_older_sibling(uri, previous))
 			continue;

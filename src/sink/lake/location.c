@@ -1,30 +1,32 @@
 /*
  * location.c
- *	  Where the built-in catalog puts a table.
+ *	  Where a table may lie, and its directory in a warehouse.
  *
  * The escape character is '~', which no reader interprets.  Some decode '%',
  * and some take a directory with '=' for a partition.
  */
-#include "sink/iceberg/location.h"
+#include "sink/lake/location.h"
 
 #include <openssl/sha.h>
 
+#include "base/memory.h"
 #include "io/local.h"
-#include "sink/iceberg/settings.h"
+#include "io/storage.h"
+#include "sink/lake/errors.h"
 
 /* File systems allow 255 bytes for a segment, and S3 1,024 for a whole key. */
 #define MAX_SEGMENT_SIZE 200
 #define DIGEST_SIZE		 16
 
 bool
-iceberg_is_location(const char *warehouse)
+lake_is_location(const char *warehouse)
 {
 	return local_path_of(warehouse) != NULL || strncmp(warehouse, "s3://", strlen("s3://")) == 0 ||
 		   strncmp(warehouse, "s3a://", strlen("s3a://")) == 0;
 }
 
 void
-iceberg_append_warehouse(ByteBuffer *out, const char *warehouse)
+lake_append_warehouse(ByteBuffer *out, const char *warehouse)
 {
 	const char *path = local_path_of(warehouse);
 
@@ -33,7 +35,7 @@ iceberg_append_warehouse(ByteBuffer *out, const char *warehouse)
 		buffer_append_text(out, "file://");
 		warehouse = path;
 	}
-	buffer_append(out, warehouse, iceberg_trimmed_length(warehouse));
+	buffer_append(out, warehouse, storage_trimmed_length(warehouse));
 }
 
 static bool
@@ -44,7 +46,7 @@ is_plain(char c, bool is_first)
 }
 
 void
-iceberg_append_segment(ByteBuffer *out, const char *name)
+lake_append_segment(ByteBuffer *out, const char *name)
 {
 	uint8_t digest[SHA256_DIGEST_LENGTH];
 	size_t start = out->size + 1;
@@ -66,4 +68,36 @@ iceberg_append_segment(ByteBuffer *out, const char *name)
 	out->failed |= SHA256((const uint8_t *) name, strlen(name), digest) == NULL;
 	for (int i = 0; i < DIGEST_SIZE && !out->failed; i++)
 		buffer_printf(out, "%02x", digest[i]);
+}
+
+static bool
+is_loopback(const char *url)
+{
+	static const char *const hosts[] = {"localhost", "127.0.0.1", "[::1]"};
+	const char *host = strstr(url, "://") + strlen("://");
+
+	for (size_t i = 0; i < URSA_LENGTH_OF(hosts); i++)
+	{
+		const char *rest = host + strlen(hosts[i]);
+
+		if (strncmp(host, hosts[i], strlen(hosts[i])) != 0)
+			continue;
+		if (*rest == ':')
+			rest += 1 + strspn(rest + 1, "0123456789");
+		return *rest == '\0' || *rest == '/';
+	}
+	return false;
+}
+
+bool
+lake_check_remote_location(UrsaMap connection, const char *uri, UrsaStatus *status)
+{
+	const char *warehouse = ursa_map_get(connection, "warehouse");
+
+	return local_path_of(uri) == NULL || is_loopback(ursa_map_get(connection, "uri")) ||
+		   (warehouse != NULL && local_path_of(warehouse) != NULL) ||
+		   lake_invalid(
+			   status,
+			   "If the two share a file system, set the catalog's \"warehouse\" to its path.",
+			   "cannot use \"%s\": a remote catalog names a file of this server", uri);
 }

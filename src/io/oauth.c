@@ -2,14 +2,13 @@
  * oauth.c
  *	  Bearer tokens from OAuth2's client credentials grant.
  */
-#include "sink/iceberg/oauth.h"
+#include "io/oauth.h"
 
 #include "base/document.h"
 #include "base/memory.h"
 #include "io/clock.h"
 #include "io/secret.h"
-#include "sink/iceberg/errors.h"
-#include "sink/iceberg/settings.h"
+#include "io/storage.h"
 
 #define RENEWAL_MARGIN_MS 300000
 #define RENEWAL_RETRY_MS  10000
@@ -26,8 +25,9 @@ append_field(ByteBuffer *form, const char *name, const char *value)
 
 /* "credential" is "id:secret", or a secret alone. */
 static bool
-build_form(UrsaAllocator *arena, UrsaMap connection, ByteBuffer *form, UrsaStatus *status)
+build_form(UrsaAllocator *arena, const OAuthClient *oauth, ByteBuffer *form, UrsaStatus *status)
 {
+	UrsaMap connection = oauth->connection;
 	const char *scope = ursa_map_get(connection, "scope");
 	char *credential = ursa_secret_read(arena, ursa_map_get(connection, "credential"), status);
 	char *colon;
@@ -42,28 +42,28 @@ build_form(UrsaAllocator *arena, UrsaMap connection, ByteBuffer *form, UrsaStatu
 	buffer_append_text(form, "grant_type=client_credentials");
 	append_field(form, "client_id", colon != NULL ? credential : NULL);
 	append_field(form, "client_secret", colon != NULL ? colon + 1 : credential);
-	append_field(form, "scope", scope != NULL ? scope : "catalog");
+	append_field(form, "scope", scope != NULL ? scope : oauth->default_scope);
 	append_field(form, "audience", ursa_map_get(connection, "audience"));
 	append_field(form, "resource", ursa_map_get(connection, "resource"));
 	return buffer_check(form, status);
 }
 
 static bool
-build_request(UrsaAllocator *arena, const IcebergOAuth *oauth, UrsaMap headers,
-			  HttpRequest *request, UrsaStatus *status)
+build_request(UrsaAllocator *arena, const OAuthClient *oauth, UrsaMap headers, HttpRequest *request,
+			  UrsaStatus *status)
 {
 	const char *uri = ursa_map_get(oauth->connection, "uri");
 	const char *url = ursa_map_get(oauth->connection, "oauth2-server-uri");
-	int length = iceberg_trimmed_length(uri);
+	int length = storage_trimmed_length(uri);
 	UrsaPair *pairs = ursa_alloc(arena, (headers.count + 1) * sizeof(UrsaPair));
 	ByteBuffer form;
 	int count = 0;
 
 	if (url == NULL)
-		url = ursa_format(arena, "%.*s/v1/oauth/tokens", length, uri);
+		url = ursa_format(arena, "%.*s%s", length, uri, oauth->default_path);
 	if (url == NULL || pairs == NULL)
 		return ursa_out_of_memory(status);
-	if (!build_form(arena, oauth->connection, &form, status))
+	if (!build_form(arena, oauth, &form, status))
 		return false;
 
 	if (strncmp(url, uri, length) == 0 && url[length] == '/')
@@ -88,17 +88,20 @@ fail_with_reply(int code, json_object *reply, UrsaStatus *status)
 	bool is_code = error != NULL && error[strspn(error, "abcdefghijklmnopqrstuvwxyz_")] == '\0';
 
 	if (code < 300 || code >= 500 || code == 408 || code == 429)
-		return iceberg_fail(status, URSA_OUTAGE, URSA_LAKEHOUSE_READ_ERROR, "08006",
-							"Check that the server of \"oauth2-server-uri\" is up.",
-							"could not get a token for the catalog: HTTP %d without one", code);
-	return iceberg_fail(status, URSA_BAD_CONFIG, URSA_LAKEHOUSE_READ_ERROR, "28000",
-						"Check \"credential\", \"scope\" and \"oauth2-server-uri\" of the catalog.",
-						"token endpoint refused the catalog's credential: HTTP %d%s%s", code,
-						is_code ? " " : "", is_code ? error : "");
+	{
+		ursa_fail(status, URSA_OUTAGE, URSA_LAKEHOUSE_READ_ERROR, "08006",
+				  "could not get a token for the catalog: HTTP %d without one", code);
+		return ursa_hint(status, "Check that the server of \"oauth2-server-uri\" is up.");
+	}
+	ursa_fail(status, URSA_BAD_CONFIG, URSA_LAKEHOUSE_READ_ERROR, "28000",
+			  "token endpoint refused the catalog's credential: HTTP %d%s%s", code,
+			  is_code ? " " : "", is_code ? error : "");
+	return ursa_hint(status,
+					 "Check \"credential\", \"scope\" and \"oauth2-server-uri\" of the catalog.");
 }
 
 static bool
-keep_token(IcebergOAuth *oauth, json_object *reply, int64_t asked_at_ms, UrsaStatus *status)
+keep_token(OAuthClient *oauth, json_object *reply, int64_t asked_at_ms, UrsaStatus *status)
 {
 	char *token = ursa_strdup(oauth->allocator, document_string(reply, "access_token"));
 
@@ -108,7 +111,7 @@ keep_token(IcebergOAuth *oauth, json_object *reply, int64_t asked_at_ms, UrsaSta
 
 	if (token == NULL)
 		return ursa_out_of_memory(status);
-	iceberg_oauth_forget(oauth);
+	oauth_client_forget(oauth);
 	oauth->token = token;
 	oauth->expires_at_ms = asked_at_ms + lifetime_ms;
 	oauth->renew_at_ms = oauth->expires_at_ms - URSA_MIN(lifetime_ms / 2, RENEWAL_MARGIN_MS);
@@ -116,7 +119,7 @@ keep_token(IcebergOAuth *oauth, json_object *reply, int64_t asked_at_ms, UrsaSta
 }
 
 static bool
-fetch_token(IcebergOAuth *oauth, UrsaMap headers, UrsaStatus *status)
+fetch_token(OAuthClient *oauth, UrsaMap headers, UrsaStatus *status)
 {
 	int64_t now = clock_ms(CLOCK_BOOTTIME);
 	HttpRequest request;
@@ -145,7 +148,7 @@ fetch_token(IcebergOAuth *oauth, UrsaMap headers, UrsaStatus *status)
 }
 
 const char *
-iceberg_oauth_token(IcebergOAuth *oauth, UrsaMap headers, UrsaStatus *status)
+oauth_client_token(OAuthClient *oauth, UrsaMap headers, UrsaStatus *status)
 {
 	if ((oauth->token != NULL && clock_ms(CLOCK_BOOTTIME) < oauth->renew_at_ms) ||
 		fetch_token(oauth, headers, status))
@@ -160,7 +163,7 @@ iceberg_oauth_token(IcebergOAuth *oauth, UrsaMap headers, UrsaStatus *status)
 }
 
 void
-iceberg_oauth_forget(IcebergOAuth *oauth)
+oauth_client_forget(OAuthClient *oauth)
 {
 	ursa_free(oauth->allocator, oauth->token);
 	oauth->token = NULL;

@@ -2,10 +2,10 @@
  * stores.c
  *	  The stores that a table's files are in.
  */
-#include "sink/iceberg/stores.h"
+#include "sink/lake/stores.h"
 
-#include "base/buffer.h"
-#include "base/memory.h"
+#include <string.h>
+
 #include "io/local.h"
 
 typedef struct OpenStore
@@ -14,12 +14,6 @@ typedef struct OpenStore
 	UrsaStore *store;
 	char location[];
 } OpenStore;
-
-typedef struct Listing
-{
-	Arena arena;
-	ByteBuffer uris;
-} Listing;
 
 /* The length of "scheme://authority"; 0 for a local URI. */
 static size_t
@@ -40,7 +34,7 @@ same_root(const char *a, const char *b)
 }
 
 UrsaStore *
-iceberg_stores_find(const IcebergStores *stores, const char *uri)
+lake_stores_find(const LakeStores *stores, const char *uri)
 {
 	for (OpenStore *entry = stores->open; entry != NULL; entry = entry->next)
 	{
@@ -51,8 +45,8 @@ iceberg_stores_find(const IcebergStores *stores, const char *uri)
 }
 
 UrsaStore *
-iceberg_stores_open(IcebergStores *stores, const char *uri, const char *warehouse, UrsaMap options,
-					UrsaCredentialSource *credentials, UrsaStatus *status)
+lake_stores_open(LakeStores *stores, const char *uri, const char *warehouse, UrsaMap options,
+				 UrsaCredentialSource *credentials, UrsaStatus *status)
 {
 	const UrsaRuntime *runtime = stores->runtime;
 	const char *location = warehouse != NULL && same_root(warehouse, uri) ? warehouse : uri;
@@ -76,7 +70,7 @@ iceberg_stores_open(IcebergStores *stores, const char *uri, const char *warehous
 }
 
 void
-iceberg_stores_close(IcebergStores *stores)
+lake_stores_close(LakeStores *stores)
 {
 	while (stores->open != NULL)
 	{
@@ -86,32 +80,4 @@ iceberg_stores_close(IcebergStores *stores)
 		entry->store->close(entry->store);
 		ursa_free(stores->runtime->allocator, entry);
 	}
-}
-
-static bool
-collect(void *context, const char *uri, int64_t size, UrsaStatus *status)
-{
-	Listing *listing = context;
-	const char *copy = ursa_strdup(&listing->arena.allocator, uri);
-
-	buffer_append(&listing->uris, (const void *) &copy, sizeof(copy));
-	return (copy != NULL && !listing->uris.failed) || ursa_out_of_memory(status);
-}
-
-bool
-iceberg_remove_prefix(UrsaStore *store, UrsaAllocator *allocator, const char *prefix,
-					  UrsaStatus *status)
-{
-	Listing listing;
-	bool ok;
-
-	arena_init(&listing.arena, allocator);
-	buffer_init(&listing.uris, allocator);
-	ok = store->list(store, prefix, collect, &listing, status) &&
-		 (listing.uris.size == 0 ||
-		  store->remove(store, (const char *const *) listing.uris.data,
-						(int) (listing.uris.size / sizeof(char *)), status));
-	buffer_reset(&listing.uris);
-	arena_reset(&listing.arena);
-	return ok;
 }

@@ -2,31 +2,33 @@
  * oauth.h
  *	  Bearer tokens from OAuth2's client credentials grant.
  */
-#ifndef URSA_SINK_ICEBERG_OAUTH_H
-#define URSA_SINK_ICEBERG_OAUTH_H
+#ifndef URSA_IO_OAUTH_H
+#define URSA_IO_OAUTH_H
 
 #include "io/http.h"
 
-/* Set the first four members, and zero the rest. */
-typedef struct IcebergOAuth
+/* Set the first six members, and zero the rest. */
+typedef struct OAuthClient
 {
 	UrsaAllocator *allocator;
 	HttpClient *http;
 	UrsaMap connection;
 	int timeout_ms;
+	const char *default_path; /* of the token endpoint, after the connection's "uri" */
+	const char *default_scope;
 
 	char *token;
 	int64_t renew_at_ms;
 	int64_t expires_at_ms;
-} IcebergOAuth;
+} OAuthClient;
 
 /*
  * A token for a request that is about to be made, which lasts until the next
  * call.  The headers are the user's own, and go only to the catalog's server.
  */
-extern const char *iceberg_oauth_token(IcebergOAuth *oauth, UrsaMap headers, UrsaStatus *status);
+extern const char *oauth_client_token(OAuthClient *oauth, UrsaMap headers, UrsaStatus *status);
 
 /* Frees the token, so that the next one is new. */
-extern void iceberg_oauth_forget(IcebergOAuth *oauth);
+extern void oauth_client_forget(OAuthClient *oauth);
 
-#endif /* URSA_SINK_ICEBERG_OAUTH_H */
+#endif /* URSA_IO_OAUTH_H */
