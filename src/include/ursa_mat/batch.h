@@ -58,6 +58,13 @@ typedef enum UrsaOperation
  */
 #define URSA_PADDING 64
 
+typedef enum UrsaTimestampType
+{
+	URSA_TIMESTAMP_UNSET = 0, /* not from Kafka, or without a timestamp there */
+	URSA_CREATE_TIME,
+	URSA_LOG_APPEND_TIME
+} UrsaTimestampType;
+
 /* A record as its source holds it: Ursa's MaterializationContext and record. */
 typedef struct UrsaRecord
 {
@@ -69,6 +76,17 @@ typedef struct UrsaRecord
 	int32_t partition;
 	int32_t schema_version; /* 0 without a schema */
 	UrsaOperation operation;
+
+	/*
+	 * What Kafka holds, exactly; unset in the log's records and in replays.  The
+	 * headers are as in a record batch: their count, then each name and value after
+	 * its length, all numbers being zigzag varints and -1 a null value.  They are
+	 * absent if there are none.  "timestamp" is kafka_timestamp, kept within the
+	 * years 1970 to 9999.
+	 */
+	UrsaTimestampType timestamp_type;
+	int64_t kafka_timestamp; /* milliseconds */
+	UrsaBytes kafka_headers;
 } UrsaRecord;
 
 /*

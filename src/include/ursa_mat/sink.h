@@ -18,7 +18,10 @@
 #include "ursa_mat/policy.h"
 #include "ursa_mat/runtime.h"
 
-/* A lane is a source partition, or this: the stream's replayed dead letters. */
+/*
+ * A lane is a source partition, or this: the stream's replayed dead letters.
+ * Lanes below it are receipts; see can_share.
+ */
 #define URSA_REPLAY_LANE (-1)
 
 /* Ursa's MaterializationTask: offsets [start, end) of one lane. */
@@ -208,6 +211,14 @@ typedef struct UrsaSinkFactory
 
 	/* NULL: the sink keeps no schema, and each attempt brings its own. */
 	const UrsaTableSchemaService *schema_service;
+
+	/*
+	 * Whether several servers may append to one of this catalog's tables at once,
+	 * under one stream ID.  Each of their attempts has a last task without records,
+	 * whose lane is any negative number; its marker is that server's receipt.  NULL
+	 * means no.
+	 */
+	bool (*can_share)(const UrsaCatalog *catalog);
 } UrsaSinkFactory;
 
 /* Keeps the pointer.  Refuses a second factory for a type, and another ABI. */
