@@ -81,6 +81,19 @@ struct UrsaExecutor
 				 UrsaStatus *status);
 };
 
+/* What a change of the table that delivered no records has done. */
+typedef struct UrsaChangeReport
+{
+	const char *kind; /* "compaction" and so on; NULL if there is nothing to show */
+	int64_t files_added;
+	int64_t files_removed; /* from the table */
+	int64_t files_deleted; /* from the store */
+	int64_t bytes_written;
+	int64_t rows_removed;
+	const char *sink_metadata;	   /* a JSON object, or NULL */
+	const char *metadata_location; /* may be NULL */
+} UrsaChangeReport;
+
 /* What the host knows of attempts. */
 typedef struct UrsaTaskManager UrsaTaskManager;
 struct UrsaTaskManager
@@ -88,6 +101,18 @@ struct UrsaTaskManager
 	/* Whether this database has prepared the attempt and not yet recorded it. */
 	bool (*is_prepared)(UrsaTaskManager *self, const char *attempt_id, bool *prepared,
 						UrsaStatus *status);
+
+	/*
+	 * A change that stores no markers, such as a compaction, names its files by a
+	 * random UUID.  Note it before the first file is written, and again as
+	 * "prepared" before it is committed.  If it never ends, the host has it
+	 * discarded unless it was prepared; is_prepared knows of it too.
+	 */
+	bool (*note_change)(UrsaTaskManager *self, const char *id, bool prepared, UrsaStatus *status);
+
+	/* For a change that has landed, or has left nothing behind. */
+	bool (*end_change)(UrsaTaskManager *self, const char *id, const UrsaChangeReport *report,
+					   UrsaStatus *status);
 };
 
 /* A table's name in the catalog that PostgreSQL itself keeps. */
@@ -131,6 +156,9 @@ typedef struct UrsaRuntime
 	const UrsaStorage *storage;
 	UrsaExecutor *executor;
 	UrsaMap task_properties;
+
+	/* The absolute path of a local directory of the stream's own, for what can be rebuilt. */
+	const char *cache_directory;
 } UrsaRuntime;
 
 #endif /* URSA_MAT_RUNTIME_H */

@@ -140,8 +140,13 @@ struct UrsaMaterializer
 	 */
 	bool (*discard)(UrsaMaterializer *self, const char *attempt_id, UrsaStatus *status);
 
-	/* Looks after the table, once a commit has been recorded.  May be NULL. */
-	bool (*maintain)(UrsaMaterializer *self, UrsaStatus *status);
+	/*
+	 * Does one bounded step of looking after the table, between attempts and after
+	 * a recover.  "asked" says that a user wants even small work done.  *again_ms is
+	 * when there will be more if nothing is committed meanwhile: 0 for at once, -1
+	 * for never.  May be NULL.
+	 */
+	bool (*maintain)(UrsaMaterializer *self, bool asked, int64_t *again_ms, UrsaStatus *status);
 
 	/* Frees the materializer.  No attempt is open. */
 	void (*close)(UrsaMaterializer *self);

@@ -65,7 +65,7 @@ typedef struct LakeDeletion
 {
 	const LakeFile *file; /* NULL for one that the same commit adds */
 	int added_index;	  /* of that one */
-	const Roaring *rows;
+	const RoaringSet *rows;
 } LakeDeletion;
 
 /* Its LakeFiles are those of the last load, and none is named twice. */
@@ -133,11 +133,12 @@ struct LakeTable
 	bool (*files)(LakeTable *self, const LakeFile **files, int *count, UrsaStatus *status);
 
 	/* Adds a file's deleted rows to a set.  Refuses deletes that are not by position. */
-	bool (*deleted_rows)(LakeTable *self, const LakeFile *file, Roaring *rows, UrsaStatus *status);
+	bool (*deleted_rows)(LakeTable *self, const LakeFile *file, RoaringSet *rows, UrsaStatus *status);
 
 	/*
-	 * Reads a file.  The schema is the table's, or has some of its top-level
-	 * columns, and outlives the scan.  Refuses a column that we could not write back.
+	 * Reads a file.  The schema outlives the scan.  It is the table's, or the one
+	 * that begin was given if that replaces no column, or has some top-level columns
+	 * of either.  Refuses a column that we could not write back.
 	 */
 	LakeScan *(*scan)(LakeTable *self, const LakeFile *file, const UrsaField *schema,
 					  UrsaStatus *status);
@@ -151,11 +152,12 @@ struct LakeTable
 
 	/*
 	 * Expires history that is due, and deletes files that have been dead for long
-	 * enough, each only after a commit that it has won.  With "now" it does not put
-	 * off small work.  It says how many files went, and when there will next be
-	 * work if nothing is committed (-1 for never).  No change is open.
+	 * enough, each only after a commit that it has won.  That commit may use the
+	 * name, which is prepared.  With "now" it does not put off small work.  It says
+	 * how many files went, and when there will next be work if nothing is committed
+	 * (-1 for never).  No change is open.
 	 */
-	bool (*clean)(LakeTable *self, bool now, int64_t *deleted, int64_t *again_ms,
+	bool (*clean)(LakeTable *self, const char *name, bool now, int64_t *deleted, int64_t *again_ms,
 				  UrsaStatus *status);
 
 	void (*close)(LakeTable *self);
