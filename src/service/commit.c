@@ -77,7 +77,6 @@ bool
 delivery_commit(Delivery *delivery, UrsaCommitResult *result, UrsaStatus *status)
 {
 	Attempt *attempt = delivery->attempt;
-	UrsaMaterializer *materializer = delivery->materializer;
 	UrsaMetrics *metrics = delivery->runtime.metrics;
 	TimestampTz start = GetCurrentTimestamp();
 	int conflicts;
@@ -94,11 +93,5 @@ delivery_commit(Delivery *delivery, UrsaCommitResult *result, UrsaStatus *status
 		return false;
 
 	discard_lost(delivery, lost);
-	if (materializer->maintain != NULL)
-	{
-		attempt_report_step("maintain");
-		if (!materializer->maintain(materializer, status))
-			report_status(WARNING, "ursa_mat: could not maintain a table: ", status);
-	}
 	return true;
 }

@@ -6,9 +6,9 @@
  */
 #include <inttypes.h>
 
+#include "format/text.h"
 #include "serde/avro/program.h"
 #include "serde/avro/reader.h"
-#include "serde/typed/text.h"
 
 #define MAX_JSON_DEPTH 1000
 

@@ -10,9 +10,9 @@
 #include <stdlib.h>
 
 #include "format/schema.h"
+#include "format/text.h"
 #include "serde/json/reasons.h"
 #include "serde/json_schema/program.h"
-#include "serde/typed/text.h"
 
 #define MICROS_PER_DAY 86400000000
 

@@ -7,8 +7,8 @@
  */
 #include "serde/protobuf/json_text.h"
 
+#include "format/text.h"
 #include "serde/protobuf/leaf.h"
-#include "serde/typed/text.h"
 
 typedef struct JsonWriter
 {

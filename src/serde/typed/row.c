@@ -14,8 +14,8 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "format/schema.h"
+#include "format/text.h"
 #include "format/value.h"
-#include "serde/typed/text.h"
 
 #define HIGH_BITS UINT64_C(0x8080808080808080)
 

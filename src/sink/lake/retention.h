@@ -10,8 +10,8 @@
 /* A format sets this property on each table that it creates. */
 #define LAKE_CREATOR_PROPERTY "ursa_mat.created"
 
-#define LAKE_MAINTENANCE_PROPERTY	"ursa_mat.maintenance"
-#define LAKE_FILE_GRACE_PROPERTY	"ursa_mat.dead-file-retention-ms"
+#define LAKE_MAINTENANCE_PROPERTY	   "ursa_mat.maintenance"
+#define LAKE_FILE_GRACE_PROPERTY	   "ursa_mat.dead-file-retention-ms"
 #define LAKE_RETENTION_COLUMN_PROPERTY "ursa_mat.row-retention-column"
 
 typedef struct LakeRetention
@@ -30,6 +30,12 @@ extern LakeRetention lake_retention(LakeTable *table, const UrsaResolved *resolv
 
 /* The policy's value of a property, else the catalog's, else the table's; or NULL. */
 extern const char *lake_setting(LakeTable *table, const UrsaResolved *resolved, const char *key);
+
+/* Whether a user may set this one of our table properties. */
+extern bool lake_is_setting(const char *key);
+
+/* The dotted path of the column that rowRetentionMs goes by, or NULL. */
+extern const char *lake_retention_column(const UrsaResolved *resolved);
 
 /* For a factory's validate: checks what the policy asks of sink/lake. */
 extern bool lake_validate(const UrsaResolved *resolved, UrsaStatus *status);

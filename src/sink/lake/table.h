@@ -47,7 +47,8 @@ typedef struct LakePlan
 	 */
 	LakeWriterOptions writer;
 
-	/* If it holds a failure, the policy's layout cannot be had: only a change without rows can land. */
+	/* If it holds a failure, the policy's layout cannot be had: only a change without rows can
+	 * land. */
 	UrsaStatus misfit;
 
 	bool copy_on_write; /* the table's properties ask for no deletes by position */
@@ -133,7 +134,8 @@ struct LakeTable
 	bool (*files)(LakeTable *self, const LakeFile **files, int *count, UrsaStatus *status);
 
 	/* Adds a file's deleted rows to a set.  Refuses deletes that are not by position. */
-	bool (*deleted_rows)(LakeTable *self, const LakeFile *file, RoaringSet *rows, UrsaStatus *status);
+	bool (*deleted_rows)(LakeTable *self, const LakeFile *file, RoaringSet *rows,
+						 UrsaStatus *status);
 
 	/*
 	 * Reads a file.  The schema outlives the scan.  It is the table's, or the one

@@ -2,8 +2,8 @@
  * text.h
  *	  Values as JSON text, for what no column's type can describe.
  */
-#ifndef URSA_SERDE_TYPED_TEXT_H
-#define URSA_SERDE_TYPED_TEXT_H
+#ifndef URSA_FORMAT_TEXT_H
+#define URSA_FORMAT_TEXT_H
 
 #include "base/buffer.h"
 
@@ -11,7 +11,7 @@
 #define TEXT_MAX_GROWTH 6
 
 /*
- * Appends a value that is not nested, laid out as for row_put_value.  Times are
+ * Appends a value that is not nested, laid out as a write_default is.  Times are
  * ISO 8601, bytes base64, and NaN and the infinities strings.  A string must be
  * UTF-8.
  */
@@ -19,4 +19,4 @@ extern void text_append_json(ByteBuffer *out, const UrsaField *type, UrsaBytes v
 
 extern void text_append_json_string(ByteBuffer *out, UrsaBytes text);
 
-#endif /* URSA_SERDE_TYPED_TEXT_H */
+#endif /* URSA_FORMAT_TEXT_H */

@@ -2,7 +2,7 @@
  * text.c
  *	  Values as JSON text.
  */
-#include "serde/typed/text.h"
+#include "format/text.h"
 
 #include <float.h>
 #include <inttypes.h>
