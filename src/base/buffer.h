@@ -137,4 +137,16 @@ bytes_take(UrsaBytes *input, uint64_t size, UrsaBytes *taken)
 	return true;
 }
 
+/* Likewise, but copies them: for a number, which may lie unaligned. */
+static inline bool
+bytes_take_copy(UrsaBytes *input, void *copy, size_t size)
+{
+	UrsaBytes taken;
+
+	if (!bytes_take(input, size, &taken))
+		return false;
+	memcpy(copy, taken.data, size);
+	return true;
+}
+
 #endif /* URSA_BASE_BUFFER_H */

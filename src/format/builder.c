@@ -157,6 +157,12 @@ grow_column(ColumnBuilder *column, int64_t slots)
 	return ok;
 }
 
+bool
+column_reserve(ColumnBuilder *column, int64_t slots)
+{
+	return slots < column->buffers.capacity || grow_column(column, slots + 1);
+}
+
 static void
 pad_with_nulls(ColumnBuilder *column, int32_t length)
 {

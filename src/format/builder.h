@@ -83,6 +83,9 @@ extern bool column_put_default(ColumnBuilder *column, int32_t slot);
 /* The slow part of column_put_valid. */
 extern bool column_reach(ColumnBuilder *column, int32_t slot);
 
+/* Makes room for this many slots in all, for a caller that fills the buffers itself. */
+extern bool column_reserve(ColumnBuilder *column, int64_t slots);
+
 /* The size at which a batch should be finished. */
 static inline size_t
 builder_size_goal(const BatchBuilder *builder)
@@ -94,11 +97,17 @@ builder_size_goal(const BatchBuilder *builder)
 }
 
 static inline void
+builder_end_rows(BatchBuilder *builder, int32_t count)
+{
+	builder->rows += count;
+	builder->size += (size_t) count * builder->root.element_size;
+	builder->size_of_rows = builder->size;
+}
+
+static inline void
 builder_end_row(BatchBuilder *builder)
 {
-	builder->rows++;
-	builder->size += builder->root.element_size;
-	builder->size_of_rows = builder->size;
+	builder_end_rows(builder, 1);
 }
 
 /* Marks a slot as not null.  A struct needs this, before its children, and nothing else. */

@@ -27,6 +27,24 @@ bitmap_get(const void *bitmap, int64_t index)
 	return (((const uint8_t *) bitmap)[index >> 3] >> (index & 7)) & 1;
 }
 
+/* The bit must be clear beforehand. */
+static inline void
+bitmap_set(uint8_t *bitmap, int64_t index, bool value)
+{
+	bitmap[index >> 3] |= (uint8_t) (value << (index & 7));
+}
+
+/* Sets a run of bits. */
+static inline void
+bitmap_fill(uint8_t *bitmap, int64_t start, int64_t count)
+{
+	for (; count > 0 && start % 8 != 0; count--)
+		bitmap_set(bitmap, start++, true);
+	memset(bitmap + start / 8, 0xff, count / 8);
+	if (count % 8 != 0)
+		bitmap[(start + count) / 8] |= (uint8_t) ((1 << count % 8) - 1);
+}
+
 static inline bool
 array_is_null(const struct ArrowArray *array, int64_t row)
 {

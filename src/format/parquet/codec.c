@@ -1,6 +1,6 @@
 /*
  * codec.c
- *	  Compressing pages.
+ *	  Compressing pages, and the reverse.
  *
  * Given room for its worst case, a codec can fail only for lack of memory.
  * Snappy cannot be handed an allocator; it works in a small block of its own.
@@ -172,10 +172,143 @@ parquet_compress(ParquetCompressor *compressor, UrsaBytes input, UrsaBytes *outp
 		case PARQUET_ZSTD:
 			ok = compress_zstd(compressor, input, out);
 			break;
-		case PARQUET_LZ4_RAW:
+		default:
 			ok = compress_lz4(input, out);
 			break;
 	}
 	*output = buffer_bytes(out);
 	return ok || ursa_out_of_memory(status);
+}
+
+void
+parquet_decompressor_reset(ParquetDecompressor *decompressor)
+{
+	ZSTD_freeDCtx(decompressor->zstd);
+	decompressor->zstd = NULL;
+}
+
+bool
+parquet_can_decompress(int codec)
+{
+	return (codec >= PARQUET_UNCOMPRESSED && codec <= PARQUET_GZIP) ||
+		   (codec >= PARQUET_LZ4_HADOOP && codec <= PARQUET_LZ4_RAW);
+}
+
+static bool
+decompress_zstd(ParquetDecompressor *decompressor, UrsaBytes input, uint8_t *output, size_t size)
+{
+	if (decompressor->zstd == NULL)
+		decompressor->zstd = ZSTD_createDCtx_advanced(
+			(ZSTD_customMem){allocate_block, release_block, decompressor->allocator});
+	decompressor->lacked_memory = decompressor->zstd == NULL;
+	return decompressor->zstd != NULL &&
+		   ZSTD_decompressDCtx(decompressor->zstd, output, size, input.data, input.size) == size;
+}
+
+/* A page may hold several gzip members. */
+static bool
+decompress_gzip(ParquetDecompressor *decompressor, UrsaBytes input, uint8_t *output, size_t size)
+{
+	z_stream stream = {
+		.next_in = input.data,
+		.avail_in = input.size,
+		.next_out = output,
+		.avail_out = size,
+		.zalloc = allocate_array,
+		.zfree = release_block,
+		.opaque = decompressor->allocator,
+	};
+	int result = inflateInit2(&stream, GZIP_WINDOW_BITS);
+
+	while (result == Z_OK)
+	{
+		result = inflate(&stream, Z_FINISH);
+		if (result == Z_STREAM_END && stream.avail_in > 0)
+			result = inflateReset(&stream);
+	}
+	inflateEnd(&stream);
+	decompressor->lacked_memory = result == Z_MEM_ERROR;
+	return result == Z_STREAM_END && stream.avail_out == 0;
+}
+
+static bool
+decompress_snappy(UrsaBytes input, uint8_t *output, size_t size)
+{
+	size_t actual = size;
+
+	return snappy_uncompress((const char *) input.data, input.size, (char *) output, &actual) ==
+			   SNAPPY_OK &&
+		   actual == size;
+}
+
+static int
+decompress_lz4(UrsaBytes input, uint8_t *output, size_t room)
+{
+	return LZ4_decompress_safe((const char *) input.data, (char *) output, (int) input.size,
+							   (int) room);
+}
+
+static bool
+take_big_endian(UrsaBytes *input, uint32_t *value)
+{
+	if (!bytes_take_copy(input, value, sizeof(*value)))
+		return false;
+	*value = __builtin_bswap32(*value);
+	return true;
+}
+
+/* Hadoop writes frames: the size of the content, and then blocks, each after its own size. */
+static bool
+decompress_hadoop_lz4(UrsaBytes input, uint8_t *output, size_t size)
+{
+	uint32_t left;
+
+	while (take_big_endian(&input, &left) && left <= size)
+	{
+		while (left > 0)
+		{
+			uint32_t block_size;
+			UrsaBytes block;
+			int made;
+
+			if (!take_big_endian(&input, &block_size) || !bytes_take(&input, block_size, &block))
+				return false;
+			made = decompress_lz4(block, output, left);
+			if (made < 0)
+				return false;
+			output += made;
+			left -= made;
+			size -= made;
+		}
+	}
+	return size == 0 && input.size == 0;
+}
+
+bool
+parquet_decompress(ParquetDecompressor *decompressor, ParquetCodec codec, UrsaBytes input,
+				   uint8_t *output, size_t size)
+{
+	/* Some writers store nothing at all for the values of a page of nulls. */
+	if (size == 0)
+		return true;
+	switch (codec)
+	{
+		case PARQUET_UNCOMPRESSED:
+			memcpy(output, input.data, URSA_MIN(size, input.size));
+			return input.size == size;
+		case PARQUET_SNAPPY:
+			return decompress_snappy(input, output, size);
+		case PARQUET_GZIP:
+			return decompress_gzip(decompressor, input, output, size);
+		case PARQUET_ZSTD:
+			return decompress_zstd(decompressor, input, output, size);
+		case PARQUET_LZ4_HADOOP:
+			/* Early versions of Arrow wrote bare blocks under this name. */
+			if (decompress_hadoop_lz4(input, output, size))
+				return true;
+			break;
+		default:
+			break;
+	}
+	return decompress_lz4(input, output, size) == (int) size;
 }

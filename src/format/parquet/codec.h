@@ -1,6 +1,6 @@
 /*
  * codec.h
- *	  Compressing pages.
+ *	  Compressing pages, and the reverse.
  */
 #ifndef URSA_FORMAT_PARQUET_CODEC_H
 #define URSA_FORMAT_PARQUET_CODEC_H
@@ -25,5 +25,20 @@ extern void parquet_compressor_reset(ParquetCompressor *compressor);
 /* The output lasts until the next call, and no longer than the input. */
 extern bool parquet_compress(ParquetCompressor *compressor, UrsaBytes input, UrsaBytes *output,
 							 UrsaStatus *status);
+
+typedef struct ParquetDecompressor
+{
+	UrsaAllocator *allocator;
+	struct ZSTD_DCtx_s *zstd; /* made when first needed */
+	bool lacked_memory;
+} ParquetDecompressor;
+
+extern void parquet_decompressor_reset(ParquetDecompressor *decompressor);
+
+extern bool parquet_can_decompress(int codec);
+
+/* False if memory ran out, or the input does not come to exactly "size" bytes. */
+extern bool parquet_decompress(ParquetDecompressor *decompressor, ParquetCodec codec,
+							   UrsaBytes input, uint8_t *output, size_t size);
 
 #endif /* URSA_FORMAT_PARQUET_CODEC_H */

@@ -1,0 +1,31 @@
+/*
+ * projection.h
+ *	  Matching the wanted fields with the file's.
+ */
+#ifndef URSA_FORMAT_PARQUET_PROJECTION_H
+#define URSA_FORMAT_PARQUET_PROJECTION_H
+
+#include "base/memory.h"
+#include "format/parquet/assemble.h"
+#include "format/parquet/reader.h"
+
+typedef struct ParquetProjection
+{
+	Arena arena;
+	BatchBuilder *builder;
+	ParquetAssembler *assemblers; /* in the order in which they must run */
+	int assembler_count;
+	const UrsaField **found; /* the wanted fields that the file has */
+	int found_count;
+	bool *is_read; /* for each of the file's leaves */
+} ParquetProjection;
+
+/* Fills in a zeroed projection, which must be reset whatever the outcome. */
+extern bool parquet_projection_init(ParquetProjection *projection, ParquetWorkspace *workspace,
+									const ParquetLayout *layout, const UrsaField *schema,
+									ParquetMatch match, UrsaStatus *status);
+
+/* Leaves it zeroed. */
+extern void parquet_projection_reset(ParquetProjection *projection);
+
+#endif /* URSA_FORMAT_PARQUET_PROJECTION_H */
