@@ -18,6 +18,7 @@
 #include "io/storage.h"
 #include "sink/lake/writer.h"
 #include "support/harness.h"
+#include "support/jobs.h"
 
 static TestAllocator memory;
 static Arena arena;
@@ -30,38 +31,6 @@ require(bool ok)
 		return;
 	fprintf(stderr, "failed: %s\n", status.message);
 	_Exit(1);
-}
-
-static json_object *
-read_document(void)
-{
-	char *line = NULL;
-	size_t capacity = 0;
-	json_object *document =
-		getline(&line, &capacity, stdin) > 0 ? document_parse(bytes_of_text(line)) : NULL;
-
-	free(line);
-	return document;
-}
-
-static void
-parse_field(json_object *json, UrsaField *field)
-{
-	const char *type = document_string(json, "type");
-	json_object *children = document_array(json, "children");
-
-	field->name = document_string(json, "name");
-	field->id = (int32_t) document_int(json, "id", 0);
-	field->required = document_bool(json, "required", false);
-	if (!field_parse_type(type, field))
-		field->type = strcmp(type, "struct") == 0 ? URSA_TYPE_STRUCT
-					  : strcmp(type, "list") == 0 ? URSA_TYPE_LIST
-					  : strcmp(type, "map") == 0  ? URSA_TYPE_MAP
-												  : URSA_TYPE_OPAQUE;
-	field->child_count = document_length(children);
-	field->children = ursa_alloc(&arena.allocator, field->child_count * sizeof(UrsaField));
-	for (int i = 0; i < field->child_count; i++)
-		parse_field(json_object_array_get_idx(children, i), &field->children[i]);
 }
 
 static LakeTerm
@@ -82,7 +51,7 @@ parse_options(json_object *json)
 	LakeSortField *order =
 		ursa_alloc(&arena.allocator, document_length(sort) * sizeof(LakeSortField));
 
-	parse_field(document_object(json, "schema"), schema);
+	parse_field(&arena.allocator, document_object(json, "schema"), schema);
 	for (int i = 0; i < document_length(partition); i++)
 		terms[i] = parse_term(json_object_array_get_idx(partition, i));
 	for (int i = 0; i < document_length(sort); i++)

@@ -113,8 +113,9 @@ append_page_header(ByteBuffer *out, ParquetPageType type, ParquetEncoding encodi
 
 /* Compresses a page and writes it, or keeps it until its dictionary is written. */
 static bool
-store_page(ParquetChunkWriter *writer, ParquetPageType type, ParquetEncoding encoding, size_t count,
-		   const ByteBuffer *content, ParquetChunk *chunk, UrsaStatus *status)
+store_page(ParquetChunkWriter *writer, const ParquetColumn *column, ParquetPageType type,
+		   ParquetEncoding encoding, size_t count, const ByteBuffer *content, ParquetChunk *chunk,
+		   UrsaStatus *status)
 {
 	bool must_wait = encoding == PARQUET_RLE_DICTIONARY;
 	ByteBuffer *out = must_wait ? &writer->waiting_pages : &writer->output->pending;
@@ -131,6 +132,9 @@ store_page(ParquetChunkWriter *writer, ParquetPageType type, ParquetEncoding enc
 	append_page_header(out, type, encoding, count, content->size, stored);
 	chunk->uncompressed_size += (int64_t) (out->size - header_start + content->size);
 	chunk->data_page_count += type == PARQUET_DATA_PAGE;
+	if (writer->log != NULL && type == PARQUET_DATA_PAGE)
+		parquet_page_log_add(writer->log, column, &writer->page,
+							 (int64_t) (out->size - header_start + stored.size));
 	if (!must_wait)
 		return parquet_output_write(writer->output, stored, status);
 	buffer_append(out, stored.data, stored.size);
@@ -167,6 +171,8 @@ begin_chunk(const ParquetChunkWriter *writer, ParquetChunk *chunk)
 	chunk->uncompressed_size = 0;
 	chunk->data_page_count = 0;
 	parquet_statistics_clear(&chunk->statistics);
+	if (writer->log != NULL)
+		parquet_page_log_clear(writer->log);
 }
 
 static bool
@@ -185,7 +191,7 @@ write_plain(ParquetChunkWriter *writer, const ParquetColumn *column, ParquetRowC
 			parquet_encode_booleans(&writer->encoded, buffer_bytes(&page->values));
 		else
 			buffer_append(&writer->encoded, page->values.data, page->values.size);
-		if (!store_page(writer, PARQUET_DATA_PAGE, PARQUET_PLAIN, page->definitions.size,
+		if (!store_page(writer, column, PARQUET_DATA_PAGE, PARQUET_PLAIN, page->definitions.size,
 						&writer->encoded, chunk, status))
 			return false;
 	}
@@ -258,7 +264,7 @@ try_dictionary(ParquetChunkWriter *writer, const ParquetColumn *column, ParquetR
 			writer->waiting_pages.size > dictionary->memory_limit ||
 			(rows.slice == rows.end && dictionary->count >= seen - seen / 4))
 			return true;
-		if (!store_page(writer, PARQUET_DATA_PAGE, PARQUET_RLE_DICTIONARY,
+		if (!store_page(writer, column, PARQUET_DATA_PAGE, PARQUET_RLE_DICTIONARY,
 						writer->page.definitions.size, &writer->encoded, chunk, status))
 			return false;
 	}
@@ -274,7 +280,7 @@ write_with_dictionary(ParquetChunkWriter *writer, const ParquetColumn *column, P
 
 	parquet_statistics_bound(&chunk->statistics, column, dictionary->values.data,
 							 dictionary->count);
-	if (!store_page(writer, PARQUET_DICTIONARY_PAGE, PARQUET_PLAIN, dictionary->count,
+	if (!store_page(writer, column, PARQUET_DICTIONARY_PAGE, PARQUET_PLAIN, dictionary->count,
 					&dictionary->values, chunk, status))
 		return false;
 	chunk->data_offset = parquet_output_position(writer->output);

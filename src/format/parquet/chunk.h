@@ -7,8 +7,7 @@
 
 #include "format/parquet/codec.h"
 #include "format/parquet/dictionary.h"
-#include "format/parquet/shred.h"
-#include "format/parquet/statistics.h"
+#include "format/parquet/index.h"
 #include "ursa_mat/runtime.h"
 
 /* A file's bytes, gathered so that the upload gets few writes. */
@@ -43,6 +42,7 @@ typedef struct ParquetChunkWriter
 	ByteBuffer indices;
 	ByteBuffer encoded;
 	ByteBuffer waiting_pages; /* for their dictionary to be complete */
+	ParquetPageLog *log;	  /* of the last chunk; NULL without page indexes */
 } ParquetChunkWriter;
 
 static inline int64_t

@@ -87,7 +87,8 @@ typedef enum ParquetEncoding
 	PARQUET_DELTA_LENGTH_BYTE_ARRAY = 6,
 	PARQUET_DELTA_BYTE_ARRAY = 7,
 	PARQUET_RLE_DICTIONARY = 8,
-	PARQUET_BYTE_STREAM_SPLIT = 9
+	PARQUET_BYTE_STREAM_SPLIT = 9,
+	PARQUET_ALP = 10 /* not read */
 } ParquetEncoding;
 
 typedef enum ParquetCodec

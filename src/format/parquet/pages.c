@@ -276,9 +276,9 @@ decode_values(ParquetPages *pages, UrsaBytes input, int encoding, ParquetValues 
 	if (!pages->wants_values)
 		return true;
 	if (!parquet_can_decode(encoding))
-		return parquet_unsupported(&workspace->source, status,
-								   "column \"%s\" has the unknown encoding %d", pages->leaf->path,
-								   encoding);
+		return parquet_unsupported(
+			&workspace->source, status, "column \"%s\" has %s", pages->leaf->path,
+			encoding == PARQUET_ALP ? "the encoding ALP" : "an unknown encoding");
 	if (!parquet_check_size(&workspace->source, "a page",
 							values->count * parquet_decoded_width(pages->leaf), status))
 		return false;

@@ -7,10 +7,6 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "format/parquet/shred.h"
-#include "format/value.h"
-
-/* How much of a string or a binary the footer's bounds keep. */
-#define FOOTER_BOUND_LENGTH 64
 
 #define FIRST_SURROGATE 0xd800
 #define LAST_SURROGATE	0xdfff
@@ -152,7 +148,7 @@ can_bound(const ParquetStatistics *statistics, const ParquetColumn *column, cons
 	const uint8_t *first = statistics->has_bounds ? statistics->min.data : values;
 
 	/* A bound of a fixed type cannot be cut. */
-	if (column->width > FOOTER_BOUND_LENGTH)
+	if (column->width > PARQUET_FOOTER_BOUND_LENGTH)
 		return false;
 	for (size_t i = 0; column->field->type == URSA_TYPE_UUID && i < count; i++)
 	{
@@ -278,13 +274,15 @@ parquet_upper_bound(const ParquetStatistics *statistics, UrsaType type, int leng
 	return raise_prefix(scratch, type) ? bound_bytes(scratch) : (UrsaBytes){0};
 }
 
-/* Writes a bound in PLAIN.  A zero must be -0.0 in the lower one and 0.0 in the upper. */
-static void
-put_bound(ThriftStruct *out, int id, const ParquetColumn *column, UrsaBytes value, bool is_lower)
+/* A zero must be -0.0 in a lower bound and 0.0 in an upper one. */
+UrsaBytes
+parquet_plain_bound(const ParquetColumn *column, UrsaBytes value, bool is_lower,
+					ValueScratch *scratch)
 {
 	size_t width = column->width;
-	uint8_t plain[sizeof(__int128)] = {0};
+	uint8_t *plain = scratch->bytes;
 
+	*scratch = (ValueScratch){0};
 	if (column->field->type == URSA_TYPE_DECIMAL)
 	{
 		__int128 unscaled = value_to_decimal(value);
@@ -299,7 +297,7 @@ put_bound(ThriftStruct *out, int id, const ParquetColumn *column, UrsaBytes valu
 		plain[width - 1] = is_lower ? 0x80 : 0;
 		value = (UrsaBytes){plain, width};
 	}
-	thrift_put_binary(out, id, value);
+	return value;
 }
 
 static bool
@@ -315,8 +313,8 @@ parquet_put_statistics(ThriftStruct *metadata, int id, const ParquetColumn *colu
 	ThriftStruct out = thrift_put_struct(metadata, id);
 	UrsaType type = column->field->type;
 	ParquetBound scratch;
-	UrsaBytes lower = parquet_lower_bound(statistics, type, FOOTER_BOUND_LENGTH);
-	UrsaBytes upper = parquet_upper_bound(statistics, type, FOOTER_BOUND_LENGTH, &scratch);
+	UrsaBytes lower = parquet_lower_bound(statistics, type, PARQUET_FOOTER_BOUND_LENGTH);
+	UrsaBytes upper = parquet_upper_bound(statistics, type, PARQUET_FOOTER_BOUND_LENGTH, &scratch);
 
 	thrift_put_i64(&out, 3, statistics->null_count);
 
@@ -326,8 +324,10 @@ parquet_put_statistics(ThriftStruct *metadata, int id, const ParquetColumn *colu
 	 */
 	if (upper.data != NULL && statistics->nan_count == 0)
 	{
-		put_bound(&out, 5, column, upper, false);
-		put_bound(&out, 6, column, lower, true);
+		ValueScratch plain;
+
+		thrift_put_binary(&out, 5, parquet_plain_bound(column, upper, false, &plain));
+		thrift_put_binary(&out, 6, parquet_plain_bound(column, lower, true, &plain));
 		thrift_put_bool(&out, 7, is_exact(upper, &statistics->max));
 		thrift_put_bool(&out, 8, is_exact(lower, &statistics->min));
 	}

@@ -6,6 +6,10 @@
 #define URSA_FORMAT_PARQUET_STATISTICS_H
 
 #include "format/parquet/schema.h"
+#include "format/value.h"
+
+/* How much of a string or a binary the bounds in the footer and the page index keep. */
+#define PARQUET_FOOTER_BOUND_LENGTH 64
 
 /* The most characters, or bytes of a binary, that a bound may be asked to keep. */
 #define PARQUET_MAX_BOUND_LENGTH 256
@@ -60,6 +64,10 @@ parquet_uuids_agree(const uint8_t *a, const uint8_t *b)
 {
 	return (((a[0] ^ b[0]) | (a[8] ^ b[8])) & 0x80) == 0;
 }
+
+/* A bound as the file has it: in PLAIN, without a size in front. */
+extern UrsaBytes parquet_plain_bound(const ParquetColumn *column, UrsaBytes value, bool is_lower,
+									 ValueScratch *scratch);
 
 /* Writes ColumnMetaData.statistics. */
 extern void parquet_put_statistics(ThriftStruct *metadata, int id, const ParquetColumn *column,

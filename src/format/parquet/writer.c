@@ -31,6 +31,10 @@ parquet_writer_init(ParquetWriter *writer, const UrsaRuntime *runtime,
 	buffer_init(&writer->groups, runtime->allocator);
 	parquet_chunk_writer_init(&writer->chunks, runtime, &writer->output, options->compression,
 							  options->compression_level, options->page_size);
+	parquet_page_log_init(&writer->log, runtime->allocator);
+	parquet_indexes_init(&writer->indexes, runtime->allocator);
+	if (options->page_indexes)
+		writer->chunks.log = &writer->log;
 	return parquet_visit_columns(options->schema, count_column, writer, status);
 }
 
@@ -42,6 +46,8 @@ parquet_writer_reset(ParquetWriter *writer)
 	writer->output.upload = NULL;
 	buffer_reset(&writer->output.pending);
 	buffer_reset(&writer->groups);
+	parquet_page_log_reset(&writer->log);
+	parquet_indexes_reset(&writer->indexes);
 	parquet_chunk_writer_reset(&writer->chunks);
 }
 
@@ -53,6 +59,7 @@ parquet_writer_begin(ParquetWriter *writer, UrsaUpload *upload, UrsaStatus *stat
 	writer->groups.size = 0;
 	writer->group_count = 0;
 	writer->row_count = 0;
+	parquet_indexes_reset(&writer->indexes);
 	return parquet_output_write(&writer->output, bytes_of_text(PARQUET_MAGIC), status);
 }
 
@@ -68,6 +75,10 @@ write_column(void *context, const ParquetColumn *column, UrsaStatus *status)
 		return false;
 	group->uncompressed_size += chunk.uncompressed_size;
 	parquet_append_chunk_metadata(&writer->groups, column, &chunk, writer->chunks.compressor.codec);
+	if (writer->options.page_indexes &&
+		!parquet_indexes_add(&writer->indexes, &writer->log, &chunk.statistics, chunk.data_offset,
+							 &writer->groups, status))
+		return false;
 	if (writer->options.chunk_written != NULL && column->field != &parquet_placeholder)
 		writer->options.chunk_written(writer->options.context, column, &chunk);
 	return true;
@@ -97,6 +108,28 @@ parquet_writer_write_group(ParquetWriter *writer, const RowSlice *slices, size_t
 	return buffer_check(&writer->groups, status);
 }
 
+size_t
+parquet_writer_footer_size(const ParquetWriter *writer)
+{
+	return writer->groups.size + writer->indexes.column_indexes.size +
+		   writer->indexes.offset_indexes.size + writer->indexes.chunks.size;
+}
+
+static void
+put_metadata(ThriftStruct *file, int id, UrsaMap metadata)
+{
+	if (metadata.count > 0)
+		thrift_put_list(file, id, THRIFT_STRUCT, metadata.count);
+	for (int i = 0; i < metadata.count; i++)
+	{
+		ThriftStruct pair = thrift_begin(file->out);
+
+		thrift_put_binary(&pair, 1, bytes_of_text(metadata.pairs[i].key));
+		thrift_put_binary(&pair, 2, bytes_of_text(metadata.pairs[i].value));
+		thrift_end(&pair);
+	}
+}
+
 /* Without these, readers may not use the bounds. */
 static void
 put_column_orders(ThriftStruct *file, int id, int column_count)
@@ -116,16 +149,25 @@ parquet_writer_finish(ParquetWriter *writer, int64_t *size, UrsaStatus *status)
 {
 	ParquetOutput *output = &writer->output;
 	ThriftStruct file = thrift_begin(&output->pending);
-	int64_t start = parquet_output_position(output);
+	int64_t indexes_start = parquet_output_position(output);
+	int64_t start;
 	UrsaUpload *upload = output->upload;
 	uint32_t footer_size;
 
+	if (!parquet_output_write(output, buffer_bytes(&writer->indexes.column_indexes), status) ||
+		!parquet_output_write(output, buffer_bytes(&writer->indexes.offset_indexes), status))
+		return false;
+	start = parquet_output_position(output);
 	thrift_put_i32(&file, 1, 1); /* version */
 	parquet_put_schema(&file, 2, writer->options.schema);
 	thrift_put_i64(&file, 3, writer->row_count);
 	thrift_put_list(&file, 4, THRIFT_STRUCT, writer->group_count);
-	if (!parquet_output_write(output, buffer_bytes(&writer->groups), status))
+	if (writer->options.page_indexes)
+		parquet_append_indexed_groups(&output->pending, &writer->indexes,
+									  buffer_bytes(&writer->groups), indexes_start);
+	else if (!parquet_output_write(output, buffer_bytes(&writer->groups), status))
 		return false;
+	put_metadata(&file, 5, writer->metadata);
 	thrift_put_binary(&file, 6, bytes_of_text(CREATED_BY));
 	put_column_orders(&file, 7, writer->column_count);
 	thrift_end(&file);

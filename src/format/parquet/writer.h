@@ -20,6 +20,7 @@ typedef struct ParquetOptions
 	UrsaCompression compression;
 	UrsaOptionalInt compression_level;
 	size_t page_size; /* before encoding and compression */
+	bool page_indexes;
 
 	/* Hears of each chunk of the schema's columns, in order.  May be NULL. */
 	void (*chunk_written)(void *context, const ParquetColumn *column, const ParquetChunk *chunk);
@@ -36,6 +37,9 @@ typedef struct ParquetWriter
 	ByteBuffer groups; /* the footer's RowGroups so far */
 	int group_count;
 	int64_t row_count;
+	ParquetPageLog log;
+	ParquetIndexes indexes;
+	UrsaMap metadata; /* for the footer; the caller may set it at any time before finish */
 } ParquetWriter;
 
 extern bool parquet_writer_init(ParquetWriter *writer, const UrsaRuntime *runtime,
@@ -50,6 +54,9 @@ extern bool parquet_writer_begin(ParquetWriter *writer, UrsaUpload *upload, Ursa
 /* Takes at least one slice, and none that is empty. */
 extern bool parquet_writer_write_group(ParquetWriter *writer, const RowSlice *slices, size_t count,
 									   UrsaStatus *status);
+
+/* The memory that is held for the end of the file. */
+extern size_t parquet_writer_footer_size(const ParquetWriter *writer);
 
 /* Writes the footer, finishes the upload, and gives the file's size. */
 extern bool parquet_writer_finish(ParquetWriter *writer, int64_t *size, UrsaStatus *status);
