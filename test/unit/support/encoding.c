@@ -372,7 +372,7 @@ encode_records(Encoding encoding)
 		.format = encoding.format, .key_format = encoding.key_format, .column_types.pairs = pairs};
 	UrsaResolved resolved = {.stream = &stream, .policy = &encoding.policy};
 	UrsaEncoderSetup setup = {&resolved, encoding.table, ~encoding.policy.evolution_denied,
-							  encoding.map_type, NULL};
+							  encoding.map_type, .may_rewrite_unasked = false};
 	TestAllocator test;
 	UrsaRuntime runtime = test_runtime(&test);
 
