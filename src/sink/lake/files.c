@@ -32,6 +32,7 @@ lake_files_init(LakeFiles *files, const UrsaRuntime *runtime, const LakeWriterOp
 		.compression = options->compression,
 		.compression_level = options->compression_level,
 		.page_size = options->page_size,
+		.page_indexes = options->page_indexes,
 		.chunk_written = lake_metrics_add_chunk,
 		.context = &files->metrics,
 	};
@@ -140,7 +141,8 @@ static int64_t
 file_room(const LakeFiles *files)
 {
 	const ParquetWriter *parquet = &files->parquet;
-	int64_t size = parquet_output_position(&parquet->output) + (int64_t) parquet->groups.size;
+	int64_t size =
+		parquet_output_position(&parquet->output) + (int64_t) parquet_writer_footer_size(parquet);
 
 	return files->options->target_file_size - (files->file.uri != NULL ? size : 0);
 }
@@ -149,7 +151,7 @@ static bool
 file_is_full(const LakeFiles *files)
 {
 	return file_room(files) <= files->options->target_file_size / TARGET_TOLERANCE ||
-		   files->parquet.groups.size > files->allocator->limit / FOOTER_SHARE;
+		   parquet_writer_footer_size(&files->parquet) > files->allocator->limit / FOOTER_SHARE;
 }
 
 bool

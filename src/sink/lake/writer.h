@@ -39,6 +39,7 @@ typedef struct LakeWriterOptions
 	int64_t target_file_size;
 	int64_t row_group_size; /* as stored; memory may force smaller ones */
 	int64_t page_size;
+	bool page_indexes;
 	int bound_length; /* characters of a string's bounds, bytes of a binary's; 16 by default */
 } LakeWriterOptions;
 
