@@ -226,8 +226,13 @@ def test_an_archive_is_entered_at_any_row_group(program, save):
 def test_requests_are_few_and_memory_does_not_grow_with_the_file(program, save):
     rng = random.Random(0)
     table = pa.table({name: [rng.randbytes(200) for _ in range(20_000)] for name in "abc"})
-    path = save(table, row_group_size=10_000, data_page_size=16 << 10, write_batch_size=16,
-                use_dictionary=False)
+    path = save(
+        table,
+        row_group_size=10_000,
+        data_page_size=16 << 10,
+        write_batch_size=16,
+        use_dictionary=False,
+    )
     assert copy_file(program, path).reads == 3
     one = copy_file(program, path, schema=schema_of(b="binary"))
     assert one.reads == 3

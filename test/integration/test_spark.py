@@ -1,14 +1,18 @@
 """Spark with Iceberg's Java library as a reader, and as the engine that maintains a table."""
 
 import json
+import random
 import uuid
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import pyarrow.parquet as pq
 import pytest
 
 from both_catalogs import by, deliver, live_files, use_catalog
 from harness import Cluster, Database
+from lake_rows import TYPES, Field, random_field, random_rows, schema_of, write_files
+from parquet_copies import copy_file
 from servers import spark as spark_install
 
 pytestmark = pytest.mark.slow
@@ -272,3 +276,123 @@ def test_delivery_goes_on_after_spark_deletes_compacts_and_expires(lake, version
     if version == "3":
         query = f"SELECT count(DISTINCT _row_id) AS c FROM {lake.table}"
         assert lake.sql(query) == [{"c": len(records)}]
+
+
+@pytest.mark.parametrize(
+    ("legacy", "version", "codec"), [("true", "v1", "lz4"), ("false", "v2", "snappy")]
+)
+def test_our_reader_takes_the_files_of_spark(spark, driver, tmp_path, legacy, version, codec):
+    """The legacy format has lists of two levels and decimals as bytes; both have INT96."""
+    rows = spark.sql("""
+        SELECT id, id % 3 = 0 AS flag, IF(id % 4 = 0, NULL, sha2(string(id), 256)) AS text,
+               cast(id / -8 AS decimal(7, 3)) AS amount, timestamp_micros(id * -999999937) AS at,
+               array(id, 1) AS required, IF(id % 5 = 0, NULL, array(array(id, NULL), NULL)) AS deep,
+               array(named_struct('only', id)) AS structs, map(string(id % 9), array(id)) AS pairs
+        FROM range(0, 6000, 1, 1)""")
+    spark.conf.set("spark.sql.parquet.writeLegacyFormat", legacy)
+    options = {"compression": codec, "parquet.writer.version": version}
+    rows.write.options(**options).parquet(str(tmp_path / "out"))
+    spark.conf.unset("spark.sql.parquet.writeLegacyFormat")
+    (path,) = (tmp_path / "out").glob("*.parquet")
+    expected = pq.ParquetFile(path).read()
+    assert pq.read_metadata(path).schema.column(4).physical_type == "INT96"
+    assert copy_file(driver("parquet_reader"), path).table.cast(expected.schema).equals(expected)
+
+
+OLD_LAYOUTS = """message old {
+    repeated int32 bare;
+    optional group tuples (LIST) { repeated group tuples_tuple { required int32 x; } }
+    optional group wide (LIST) { repeated group e { required int32 x; optional int32 y; } }
+    optional group lists (LIST) { repeated group array (LIST) { repeated int32 array; } }
+    optional group pairs (MAP_KEY_VALUE) { repeated group map { required int32 k; optional int32 v; } }
+    optional group keys (MAP) { repeated group key_value { required int32 key; } }
+    required binary amount (DECIMAL(9, 2));
+}"""
+
+
+def test_our_reader_takes_the_oldest_layouts_of_lists_and_maps(spark, driver, tmp_path):
+    parquet, path = spark._jvm.org.apache.parquet, tmp_path / "old"
+    schema = parquet.schema.MessageTypeParser.parseMessageType(OLD_LAYOUTS)
+    full, empty = (parquet.example.data.simple.SimpleGroup(schema) for _ in range(2))
+    full.append("bare", 1).append("bare", 2)
+    full.addGroup("tuples").addGroup(0).append("x", 3)
+    full.addGroup("wide").addGroup(0).append("x", 4)
+    lists = full.addGroup("lists")
+    lists.addGroup(0).append("array", 5).append("array", 6)
+    lists.addGroup(0)
+    full.addGroup("pairs").addGroup(0).append("k", 7).append("v", 8)
+    full.addGroup("keys").addGroup(0).append("key", 9)
+    output = spark._jvm.org.apache.hadoop.fs.Path(str(path))
+    writer = parquet.hadoop.example.ExampleParquetWriter.builder(output).withType(schema).build()
+    for row, amount in ((full, b"\xff" * 20), (empty, b"\1\0")):
+        writer.write(row.append("amount", parquet.io.api.Binary.fromConstantByteArray(amount)))
+    writer.close()
+
+    wanted = [
+        Field("bare", "list", [Field("element", "int")]),
+        Field("tuples", "list", [Field("element", "struct", [Field("x", "int")])]),
+        Field("wide", "list", [Field("element", "struct", [Field("x", "int"), Field("y", "int")])]),
+        Field("lists", "list", [Field("element", "list", [Field("element", "int")])]),
+        *(
+            Field(name, "map", [Field("key", "int", required=True), Field("value", "int")])
+            for name in ("pairs", "keys")
+        ),
+        Field("amount", "decimal(9,2)"),
+    ]
+    copy = copy_file(driver("parquet_reader"), path, schema=Field("", "struct", wanted))
+    assert copy.table.to_pydict() == {
+        "bare": [[1, 2], []],
+        "tuples": [[{"x": 3}], None],
+        "wide": [[{"x": 4, "y": None}], None],
+        "lists": [[[5, 6], []], None],
+        "pairs": [[(7, 8)], None],
+        "keys": [[(9, None)], None],
+        "amount": [Decimal("-0.01"), Decimal("2.56")],
+    }
+
+
+def test_page_indexes_satisfy_parquet_java_and_let_it_skip_pages(spark, driver, tmp_path):
+    rng, hadoop = random.Random(0), spark._jvm.org.apache.parquet.hadoop
+    kinds = {f"c{i}": kind for i, kind in enumerate(TYPES)}
+    schema = schema_of(up="long", down="string", sparse="int", nan="double", **kinds)
+    schema.children += [random_field(rng, f"n{i}", 5) for i in range(3)]
+    rows = random_rows(rng, schema, 1200)
+    for i, row in enumerate(rows):
+        row |= {"up": i // 4, "down": f"{9999 - i}{'é' * 70}", "sparse": i if i > 1000 else None}
+        row["nan"] = float(i or "nan")
+    (file,) = write_files(
+        driver("lake_writer"),
+        tmp_path,
+        schema,
+        rows,
+        page_size=256,
+        row_group_size=100_000,
+        page_indexes=True,
+    )
+    assert file.read()[1:] == rows[1:]
+    assert file.footer.num_row_groups > 1
+
+    path = spark._jvm.org.apache.hadoop.fs.Path(file.uri)
+    source = hadoop.util.HadoopInputFile.fromPath(path, spark._jsc.hadoopConfiguration())
+    assert list(map(str, hadoop.ColumnIndexValidator.checkContractViolations(source))) == []
+    reader = hadoop.ParquetFileReader.open(source)
+    chunks = reader.getRowGroups()[0].getColumns()
+    up, down, sparse, nan = (reader.readColumnIndex(chunks[i]) for i in range(4))
+    reader.close()
+    assert [str(index.getBoundaryOrder().name()) for index in (up, down)] == [
+        "ASCENDING",
+        "DESCENDING",
+    ]
+    assert len(up.getMinValues()) > 3
+    assert sparse.getNullPages()[0]
+    assert nan is None
+
+    table = spark.read.schema("up long, down string, sparse int").parquet(file.uri)
+    for where, expected in {
+        "up = 101": rows[404:408],
+        f"down = '{rows[777]['down']}'": rows[777:778],
+        "sparse < 1004": rows[1001:1004],
+    }.items():
+        assert [row.down for row in table.where(where).collect()] == [
+            row["down"] for row in expected
+        ]
