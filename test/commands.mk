@@ -78,6 +78,14 @@ $(UNIT_PROGRAMS) $(DRIVER_PROGRAMS): %: %.o build/sanitized/lower.a
 unit: $(if $(ONLY),$(ONLY:%=build/sanitized/test/unit/test_%),$(UNIT_PROGRAMS))
 	@set -e; for program in $^; do $$program; done
 
+# A benchmark's program is made of the extension's own objects.
+
+BENCH_OBJECTS = $(filter src/format/% src/io/% src/base/%,$(OBJS)) test/unit/support/harness.c
+
+build/bench/%: test/bench/%.c $(BENCH_OBJECTS)
+	@mkdir -p $(@D)
+	gcc $(LOWER_CFLAGS) -O2 $^ $(LIBRARIES) -o $@
+
 # Linters.  A C file is checked again only when it, a header that it includes or a rule changed.
 
 SOURCE_FILES = $(shell find $(or $(ONLY),src test .ci) -type f -not -path '*/__pycache__/*')
@@ -120,6 +128,6 @@ format: setup-lint
 .PHONY: clean-development
 clean: clean-development
 clean-development:
-	rm -rf $(addprefix build/,cache facts lint regress sanitized)
+	rm -rf $(addprefix build/,bench cache facts lint regress sanitized)
 
 -include $(shell find build/sanitized build/lint -name '*.d' 2>/dev/null)
