@@ -96,6 +96,12 @@ bytes_of_text(const char *text)
 	return (UrsaBytes){(const uint8_t *) text, strlen(text)};
 }
 
+static inline bool
+bytes_equal(UrsaBytes a, UrsaBytes b)
+{
+	return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
 static inline uint64_t
 zigzag_encode(int64_t value)
 {

@@ -102,6 +102,7 @@ parse_policy(Document *document, UrsaPolicy *policy)
 	Document *table = document_object(document, "table");
 	Document *retention = document_object(table, "retention");
 	Document *evolution = document_object(document, "evolution");
+	Document *cdc = document_object(document_object(document, "framework"), "cdc");
 	Document *key = document_array(document, "primaryKey");
 	const char **key_columns =
 		(const char **) allocate_list(key, sizeof(char *), &policy->primary_key_count);
@@ -123,6 +124,8 @@ parse_policy(Document *document, UrsaPolicy *policy)
 	policy->json = document != NULL ? document_text(document) : "{}";
 	policy->write_mode =
 		choice(document_string(document_object(document, "framework"), "writeMode"), write_modes);
+	policy->debezium = document_string(cdc, "envelope") != NULL;
+	policy->operation_field = document_string(cdc, "opField");
 	policy->base_schema_version = optional_int(document, "baseSchemaVersion");
 	policy->snapshot_retention_ms = optional_int(retention, "snapshotRetentionMs");
 	policy->max_snapshots = optional_int(retention, "maxSnapshots");

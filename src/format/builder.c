@@ -201,6 +201,21 @@ column_put_value(ColumnBuilder *column, int32_t slot, UrsaBytes value)
 	return column_put_fixed(column, slot, value.data, (size_t) column->width);
 }
 
+UrsaBytes
+column_value(const ColumnBuilder *column, int32_t slot, bool *room)
+{
+	const int32_t *offsets = column_offsets(column);
+
+	if (has_bytes(column->field->type))
+		return (UrsaBytes){column->buffers.bytes.data + offsets[slot],
+						   (size_t) (offsets[slot + 1] - offsets[slot])};
+	if (column->field->type != URSA_TYPE_BOOLEAN)
+		return (UrsaBytes){column->buffers.values + (size_t) slot * (size_t) column->width,
+						   (size_t) column->width};
+	*room = column->buffers.values[slot >> 3] >> (slot & 7) & 1;
+	return (UrsaBytes){(const uint8_t *) room, sizeof(*room)};
+}
+
 bool
 column_has_default(const UrsaField *field)
 {
@@ -244,6 +259,12 @@ truncate_column(ColumnBuilder *column, int32_t length)
 	for (int i = 0; i < column->field->child_count; i++)
 		truncate_column(&column->children[i], child_length(column, length));
 	column->length = length;
+}
+
+void
+column_rollback_row(ColumnBuilder *column)
+{
+	truncate_column(column, column->batch->rows);
 }
 
 void

@@ -67,6 +67,8 @@ extern void builder_destroy(BatchBuilder *builder);
 
 /* Forgets what was put since the last builder_end_row. */
 extern void builder_rollback_row(BatchBuilder *builder);
+/* The same for one top-level column. */
+extern void column_rollback_row(ColumnBuilder *column);
 /* Forgets every row. */
 extern void builder_clear(BatchBuilder *builder);
 
@@ -79,6 +81,9 @@ extern bool column_put_value(ColumnBuilder *column, int32_t slot, UrsaBytes valu
 /* Whether a field has a default that column_put_default can put. */
 extern bool column_has_default(const UrsaField *field);
 extern bool column_put_default(ColumnBuilder *column, int32_t slot);
+
+/* What was put at a slot of a column that is not nested.  A boolean goes to "room". */
+extern UrsaBytes column_value(const ColumnBuilder *column, int32_t slot, bool *room);
 
 /* The slow part of column_put_valid. */
 extern bool column_reach(ColumnBuilder *column, int32_t slot);
@@ -108,6 +113,12 @@ static inline void
 builder_end_row(BatchBuilder *builder)
 {
 	builder_end_rows(builder, 1);
+}
+
+static inline bool
+column_has_value(const ColumnBuilder *column, int32_t slot)
+{
+	return slot < column->length && (column->buffers.validity[slot >> 3] >> (slot & 7) & 1);
 }
 
 /* Marks a slot as not null.  A struct needs this, before its children, and nothing else. */

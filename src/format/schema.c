@@ -53,6 +53,15 @@ field_same_type(const UrsaField *a, const UrsaField *b)
 	return a->type == b->type && field_value_width(a) == field_value_width(b);
 }
 
+void
+field_take_type(UrsaField *column, const UrsaField *type)
+{
+	column->type = type->type;
+	column->precision = type->precision;
+	column->scale = type->scale;
+	column->width = type->width;
+}
+
 const char *
 field_type_name(const UrsaField *field, char name[TYPE_NAME_SIZE])
 {

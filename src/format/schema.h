@@ -22,6 +22,9 @@ extern int field_value_width(const UrsaField *field);
 /* Whether two fields have one type, whatever their children are. */
 extern bool field_same_type(const UrsaField *a, const UrsaField *b);
 
+/* Gives a column the type of another, and leaves the rest of it. */
+extern void field_take_type(UrsaField *column, const UrsaField *type);
+
 /* Writes "long", "decimal(9,2)", "fixed[4]", "struct" and so on; returns "name". */
 extern const char *field_type_name(const UrsaField *field, char name[TYPE_NAME_SIZE]);
 

@@ -3,14 +3,17 @@
  *	  The encoder that makes a column of each field of a record's value.
  *
  * Decoders read the values and the keys.  What is the same for every format is
- * here: the size of batches, metadata columns, and rejecting bad records.
+ * here: the size of batches, metadata columns, the operation of each row, and
+ * rejecting bad records.
  */
 #include <errno.h>
 
 #include "base/memory.h"
 #include "format/schema.h"
-#include "serde/decoder.h"
+#include "serde/debezium/placeholder.h"
 #include "serde/key.h"
+#include "serde/keyed/columns.h"
+#include "serde/keyed/operation.h"
 
 typedef enum Metadata
 {
@@ -41,7 +44,8 @@ typedef struct ColumnarEncoder
 	DecoderSetup setup;
 	UrsaFailureHandler *failures;
 	RecordDecoder *decoder;
-	KeyDecoder *keys; /* NULL unless keys are decoded into their column */
+	KeyDecoder *keys;		 /* NULL unless keys are decoded into their column */
+	KeyColumns *key_columns; /* NULL under APPEND */
 	const UrsaSchemaChange *refused;
 	Arena arena;
 	UrsaField table;
@@ -55,7 +59,9 @@ typedef struct ColumnarEncoder
 	/* From one settle to the next. */
 	Arena schema_arena;
 	UrsaField schema;
+	UrsaField sink_schema; /* the same, but that key columns may be required */
 	BatchBuilder *builder;
+	const ColumnBuilder *operation_column;
 	bool final;
 
 	ByteBuffer row_records; /* the UrsaRecord pointers of the last batch */
@@ -81,6 +87,13 @@ check_formats(const UrsaStream *stream, UrsaStatus *status)
 }
 
 static bool
+check_settings(const UrsaResolved *resolved, UrsaStatus *status)
+{
+	return check_formats(resolved->stream, status) && operation_validate(resolved, status) &&
+		   key_columns_validate(resolved->policy, status);
+}
+
+static bool
 validate_columnar(UrsaAllocator *allocator, const UrsaResolved *resolved, UrsaStatus *status)
 {
 	ColumnTypes types;
@@ -88,7 +101,7 @@ validate_columnar(UrsaAllocator *allocator, const UrsaResolved *resolved, UrsaSt
 	bool ok;
 
 	arena_init(&arena, allocator);
-	ok = check_formats(resolved->stream, status) &&
+	ok = check_settings(resolved, status) &&
 		 column_types_parse(&arena.allocator, resolved, &decoder_no_columns, &decoder_no_columns,
 							&types, status);
 	arena_reset(&arena);
@@ -153,11 +166,16 @@ open_decoder(ColumnarEncoder *encoder, const UrsaEncoderSetup *setup, UrsaStatus
 	if (!field_copy(arena, setup->table_schema ? setup->table_schema : &decoder_no_columns,
 					&encoder->table))
 		return ursa_out_of_memory(status);
-	if (!check_formats(resolved->stream, status) ||
-		!choose_metadata(encoder, resolved->policy, status) ||
+	if (!check_settings(resolved, status) || !choose_metadata(encoder, resolved->policy, status) ||
 		!column_types_parse(arena, resolved, &encoder->table, &encoder->setup.metadata,
 							&encoder->column_types, status))
 		return false;
+	if (resolved->policy->write_mode != URSA_MODE_APPEND)
+	{
+		encoder->key_columns = key_columns_create(&encoder->setup, &encoder->table, status);
+		if (encoder->key_columns == NULL)
+			return false;
+	}
 	if (decodes_keys(resolved))
 	{
 		encoder->keys = key_decoder_create(&encoder->setup, status);
@@ -185,6 +203,7 @@ close_columnar(void *self)
 	if (encoder->decoder != NULL)
 		encoder->decoder->close(encoder->decoder);
 	key_decoder_close(encoder->keys);
+	key_columns_close(encoder->key_columns);
 	if (encoder->setup.locale != (locale_t) 0)
 		freelocale(encoder->setup.locale);
 	buffer_reset(&encoder->row_records);
@@ -207,9 +226,12 @@ create_columnar(const UrsaRuntime *runtime, const UrsaEncoderSetup *setup, UrsaS
 		.resolved = setup->resolved,
 		.schemas = runtime->schemas,
 		.format = setup->resolved->stream->format,
+		.in_envelope = setup->resolved->policy->debezium,
 		.evolution = runtime->evolution,
 		.table = &encoder->table,
 		.allowed = setup->table_schema != NULL ? setup->allowed : ~(UrsaEvolutionSet) 0,
+		.may_rewrite_unasked = setup->may_rewrite_unasked && (setup->allowed & URSA_REWRITE_TYPE) &&
+							   !(setup->resolved->policy->evolution_denied & URSA_WIDEN_TYPE),
 		.map_type = setup->map_type,
 		.reserved_names = setup->reserved_names,
 		.column_types = &encoder->column_types,
@@ -231,10 +253,14 @@ learn_columnar(void *self, const UrsaRecord *records, int count, UrsaStatus *sta
 
 	for (int i = 0; i < count; i++)
 	{
-		if (records[i].value.data == NULL)
+		const UrsaRecord *record = &records[i];
+		bool is_tombstone = record->value.data == NULL;
+
+		if (is_tombstone && encoder->key_columns == NULL)
 			continue;
-		if (!encoder->decoder->learn(encoder->decoder, &records[i], status) ||
-			(encoder->keys != NULL && !key_decoder_learn(encoder->keys, &records[i], status)))
+		if ((!is_tombstone && !encoder->decoder->learn(encoder->decoder, record, status)) ||
+			(encoder->keys != NULL && !key_decoder_learn(encoder->keys, record, status)) ||
+			(encoder->key_columns && !key_columns_learn(encoder->key_columns, record, status)))
 			return false;
 	}
 	return true;
@@ -256,6 +282,26 @@ add_metadata(ColumnarEncoder *encoder, UrsaAllocator *arena, UrsaStatus *status)
 	return true;
 }
 
+static bool
+bind_key(ColumnarEncoder *encoder, UrsaAllocator *arena, UrsaStatus *status)
+{
+	const char *operation_field = encoder->setup.resolved->policy->operation_field;
+
+	for (int i = 0; i < encoder->schema.child_count; i++)
+		encoder->schema.children[i].key_position = 0;
+	if (encoder->key_columns != NULL)
+		key_columns_bind(encoder->key_columns, &encoder->schema, encoder->builder, encoder->final);
+	if (operation_field != NULL)
+		encoder->operation_column = operation_find_column(encoder->builder, operation_field);
+
+	encoder->sink_schema = encoder->schema;
+	if (!decoder_add_columns(arena, &encoder->sink_schema, NULL, 0, status))
+		return false;
+	if (encoder->key_columns != NULL)
+		key_columns_require(encoder->key_columns, &encoder->sink_schema);
+	return true;
+}
+
 static const UrsaField *
 settle_columnar(void *self, bool final, UrsaStatus *status)
 {
@@ -266,7 +312,9 @@ settle_columnar(void *self, bool final, UrsaStatus *status)
 
 	forget_schema(encoder);
 	encoder->final = final;
-	if (!decoder_settle(encoder->decoder, setup, arena, schema, status) ||
+	if (!encoder->decoder->settle(encoder->decoder, arena, schema, status) ||
+		(encoder->key_columns && !key_columns_add(encoder->key_columns, arena, schema, status)) ||
+		!decoder_finish_schema(setup, arena, schema, status) ||
 		!add_metadata(encoder, arena, status))
 		return NULL;
 	encoder->builder = builder_create(setup->allocator, schema, status);
@@ -283,7 +331,7 @@ settle_columnar(void *self, bool final, UrsaStatus *status)
 	if (encoder->keys != NULL)
 		key_decoder_bind(encoder->keys, encoder->builder);
 	encoder->decoder->bind(encoder->decoder, &encoder->builder->root);
-	return schema;
+	return bind_key(encoder, arena, status) ? &encoder->sink_schema : NULL;
 }
 
 static bool
@@ -319,20 +367,22 @@ max_batch_size(const ColumnarEncoder *encoder)
 	return decoder_max_row_size(&encoder->setup);
 }
 
-static DecodeResult
+static URSA_ALWAYS_INLINE DecodeResult
 decode_record(ColumnarEncoder *encoder, const UrsaRecord *record, UrsaStatus *status)
 {
-	DecodeResult result;
+	DecodeResult result = DECODE_ROW;
 
 	encoder->refused = encoder->decoder->refused = NULL;
-	if (record->value.data == NULL)
+	if (record->value.data != NULL)
+		result =
+			encoder->decoder->decode(encoder->decoder, record, max_batch_size(encoder), status);
+	else if (encoder->key_columns == NULL)
 	{
 		ursa_fail(status, URSA_BAD_RECORD, URSA_MESSAGE_NULL_VALUE, "22004",
 				  "record is a tombstone, which an append-only table cannot take");
-		ursa_hint(status, "Fix the producer, or discard the dead letter.");
+		ursa_hint(status, "Use writeMode UPSERT, fix the producer, or discard the dead letter.");
 		return DECODE_FAILED;
 	}
-	result = encoder->decoder->decode(encoder->decoder, record, max_batch_size(encoder), status);
 	encoder->refused = encoder->decoder->refused;
 	for (int i = 0; result == DECODE_ROW && i < encoder->setup.metadata.child_count; i++)
 	{
@@ -346,6 +396,42 @@ decode_record(ColumnarEncoder *encoder, const UrsaRecord *record, UrsaStatus *st
 			return DECODE_FAILED;
 	}
 	return result;
+}
+
+static bool
+find_operation(const ColumnarEncoder *encoder, const UrsaRecord *record, UrsaOperation *operation,
+			   UrsaStatus *status)
+{
+	const UrsaPolicy *policy = encoder->setup.resolved->policy;
+
+	if (record->value.data == NULL)
+		*operation = URSA_DELETE;
+	else if (policy->debezium)
+		*operation = encoder->decoder->operation;
+	else if (policy->write_mode == URSA_MODE_UPSERT)
+		*operation = operation_of_record(record);
+	else if (!operation_of_column(encoder->operation_column, policy->operation_field, operation,
+								  status))
+		return false;
+	return policy->write_mode != URSA_MODE_CDC || *operation != URSA_UPSERT ||
+		   placeholder_check_row(encoder->builder, status);
+}
+
+/* The failure handler knows a record by its address, so a copy could not carry the operation. */
+static DecodeResult
+decode_keyed_record(ColumnarEncoder *encoder, const UrsaRecord *record, UrsaStatus *status)
+{
+	UrsaOperation *operation = &((UrsaRecord *) record)->operation;
+	DecodeResult result = decode_record(encoder, record, status);
+
+	if (result != DECODE_ROW)
+		return result;
+	if (!find_operation(encoder, record, operation, status))
+		return DECODE_FAILED;
+	if (*operation != URSA_DELETE_ALL)
+		return key_columns_fill(encoder->key_columns, record, *operation, status);
+	builder_rollback_row(encoder->builder);
+	return DECODE_ROW;
 }
 
 /* Takes a record that gave no row.  False if the attempt cannot go on. */
@@ -392,7 +478,9 @@ fill_batch(ColumnarEncoder *encoder, const UrsaRecord *records, int count, int *
 	for (*consumed = 0; *consumed < count && has_room(builder, &records[*consumed]); (*consumed)++)
 	{
 		const UrsaRecord *record = &records[*consumed];
-		DecodeResult result = decode_record(encoder, record, status);
+		DecodeResult result = encoder->key_columns == NULL
+								  ? decode_record(encoder, record, status)
+								  : decode_keyed_record(encoder, record, status);
 
 		if (result == DECODE_ROW)
 		{
@@ -405,7 +493,7 @@ fill_batch(ColumnarEncoder *encoder, const UrsaRecord *records, int count, int *
 			break;
 		if (result == DECODE_NEEDS_SCHEMA && !encoder->final)
 			return URSA_ENCODE_NEEDS_SCHEMA;
-		if (!reject_record(encoder, record, result, status))
+		if (result != DECODE_NOTHING && !reject_record(encoder, record, result, status))
 			return URSA_ENCODE_FAILED;
 	}
 	return buffer_check(&encoder->row_records, status) ? URSA_ENCODE_DONE : URSA_ENCODE_FAILED;
@@ -423,7 +511,10 @@ encode_columnar(void *self, const UrsaRecord *records, int count, int *consumed,
 	if (outcome == URSA_ENCODE_DONE && !builder_finish(encoder->builder, batch, status))
 		outcome = URSA_ENCODE_FAILED;
 	if (outcome == URSA_ENCODE_DONE)
+	{
+		batch->schema = &encoder->sink_schema;
 		batch->records = (const UrsaRecord *const *) encoder->row_records.data;
+	}
 	else
 		builder_clear(encoder->builder);
 	return outcome;

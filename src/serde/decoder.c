@@ -19,6 +19,24 @@ decoder_max_row_size(const DecoderSetup *setup)
 	return URSA_MIN(setup->allocator->limit / 3, MAX_ROW_SIZE);
 }
 
+bool
+decoder_takes_plain(const DecoderSetup *setup)
+{
+	return setup->format == URSA_FORMAT_UNSET || setup->format == URSA_FORMAT_JSON ||
+		   setup->format == URSA_FORMAT_BYTES;
+}
+
+bool
+decoder_blame_key(UrsaStatus *status)
+{
+	UrsaStatus cause = *status;
+
+	if (cause.failure != URSA_BAD_RECORD)
+		return false;
+	ursa_fail(status, cause.failure, cause.code, cause.sqlstate, "key: %s", cause.message);
+	return ursa_hint(status, "%s", cause.hint);
+}
+
 /* "existing" is the table's version of the field, or NULL. */
 static bool
 map_new_leaves(const DecoderSetup *setup, UrsaField *field, const UrsaField *existing,
@@ -38,11 +56,10 @@ map_new_leaves(const DecoderSetup *setup, UrsaField *field, const UrsaField *exi
 }
 
 bool
-decoder_settle(RecordDecoder *decoder, const DecoderSetup *setup, UrsaAllocator *arena,
-			   UrsaField *schema, UrsaStatus *status)
+decoder_finish_schema(const DecoderSetup *setup, UrsaAllocator *arena, UrsaField *schema,
+					  UrsaStatus *status)
 {
-	return decoder->settle(decoder, arena, schema, status) &&
-		   map_new_leaves(setup, schema, setup->table, status) &&
+	return map_new_leaves(setup, schema, setup->table, status) &&
 		   names_make_unique(setup, arena, schema, status);
 }
 

@@ -24,10 +24,12 @@ typedef struct DecoderSetup
 	const UrsaResolved *resolved;
 	UrsaSchemaService *schemas;
 	UrsaRecordFormat format;
-	bool of_keys; /* each "value" is a key, for the one column DECODER_KEY_COLUMN */
+	bool of_keys;	  /* each "value" is a key, for the one column DECODER_KEY_COLUMN */
+	bool in_envelope; /* each value is a change event of Debezium's */
 	const UrsaEvolutionManager *evolution;
 	const UrsaField *table;	  /* without children if there is no table */
 	UrsaEvolutionSet allowed; /* everything if there is no table */
+	bool may_rewrite_unasked;
 	bool (*map_type)(UrsaField *field, UrsaStatus *status); /* may be NULL */
 	ColumnTypes *column_types;
 	const char *const *reserved_names; /* as in UrsaEncoderSetup */
@@ -40,7 +42,8 @@ typedef enum DecodeResult
 	DECODE_FAILED = 0, /* see the status, which may be of a bad record */
 	DECODE_ROW,
 	DECODE_NEEDS_SCHEMA,
-	DECODE_TOO_LARGE
+	DECODE_TOO_LARGE,
+	DECODE_NOTHING /* a sound record that needs no row */
 } DecodeResult;
 
 /* Make it the first member of your own struct. */
@@ -68,6 +71,9 @@ struct RecordDecoder
 
 	/* After a bad record: the change that the gate refused, or NULL. */
 	const UrsaSchemaChange *refused;
+
+	/* After a row, in an envelope. */
+	UrsaOperation operation;
 };
 
 extern RecordDecoder *json_decoder_create(const DecoderSetup *setup, UrsaStatus *status);
@@ -81,9 +87,15 @@ extern const UrsaField decoder_no_columns;
 /* What one record may take as columns. */
 extern size_t decoder_max_row_size(const DecoderSetup *setup);
 
-/* Settles a decoder, and gives its new columns the sink's types and names of their own. */
-extern bool decoder_settle(RecordDecoder *decoder, const DecoderSetup *setup, UrsaAllocator *arena,
-						   UrsaField *schema, UrsaStatus *status);
+/* Whether the format lets a record be without a schema. */
+extern bool decoder_takes_plain(const DecoderSetup *setup);
+
+/* Says of a bad record that the fault lies in its key.  Returns false. */
+extern bool decoder_blame_key(UrsaStatus *status);
+
+/* Gives the new columns of a settled schema the sink's types, and names of their own. */
+extern bool decoder_finish_schema(const DecoderSetup *setup, UrsaAllocator *arena,
+								  UrsaField *schema, UrsaStatus *status);
 
 /* The index of a struct's child of this name, or -1. */
 extern int decoder_find_column(const UrsaField *parent, const char *name);

@@ -46,7 +46,7 @@ ursa_evolution_name(UrsaEvolution kind)
 		if (kind == (UrsaEvolution) (1 << i))
 			return names[i];
 	}
-	return "unknown";
+	return kind == URSA_REWRITE_TYPE ? "rewriteType" : "unknown";
 }
 
 bool
@@ -56,6 +56,14 @@ evolution_is_promotion(const UrsaField *from, const UrsaField *to)
 		return from->scale == to->scale && from->precision < to->precision;
 	return (from->type == URSA_TYPE_INT && to->type == URSA_TYPE_LONG) ||
 		   (from->type == URSA_TYPE_FLOAT && to->type == URSA_TYPE_DOUBLE);
+}
+
+bool
+evolution_is_rewrite(const UrsaField *from, const UrsaField *to)
+{
+	return !type_is_nested(from->type) && from->type != URSA_TYPE_OPAQUE &&
+		   !type_is_nested(to->type) && to->type != URSA_TYPE_OPAQUE &&
+		   !field_same_type(from, to) && !evolution_is_promotion(from, to);
 }
 
 void
@@ -183,10 +191,12 @@ diff_struct(Diff *diff, const UrsaField *from, const UrsaField *to)
 	return ok;
 }
 
-/* A change of type that is no promotion may lose values, so it counts as narrowing. */
+/* A change of type that cannot even be made by converting values counts as narrowing. */
 static bool
 diff_type(Diff *diff, const UrsaField *from, const UrsaField *to)
 {
+	if (evolution_is_rewrite(from, to))
+		return report(diff, URSA_REWRITE_TYPE, from, to);
 	if (!field_same_type(from, to))
 		return report(diff, evolution_is_promotion(from, to) ? URSA_WIDEN_TYPE : URSA_NARROW_TYPE,
 					  from, to);
@@ -256,6 +266,8 @@ permit_change(const UrsaSchemaChange *change, UrsaEvolutionSet allowed, UrsaStat
 	ursa_fail(status, URSA_BAD_RECORD, URSA_MESSAGE_SCHEMA_INCOMPATIBLE, "42804",
 			  "column \"%s\" needs the schema change %s, which is not allowed", change->column,
 			  flag);
+	if (change->kind == URSA_REWRITE_TYPE)
+		return ursa_hint(status, "Point the policy at a new table.");
 	return ursa_hint(status,
 					 "Set evolution.%s to true in the policy if the table's format supports it, "
 					 "or change the table yourself; then replay the dead letters.",

@@ -18,7 +18,10 @@ extern const UrsaEvolutionManager evolution_manager;
 /* Whether a column can take a wider type without its files being written again. */
 extern bool evolution_is_promotion(const UrsaField *from, const UrsaField *to);
 
-/* Makes such a promotion.  A default that grows with it moves to "room". */
+/* Whether it can take the other type by having each of its values converted. */
+extern bool evolution_is_rewrite(const UrsaField *from, const UrsaField *to);
+
+/* Makes a promotion.  A default that grows with it moves to "room". */
 extern void evolution_promote(UrsaField *column, const UrsaField *to, int64_t *room);
 
 #endif /* URSA_SERDE_EVOLUTION_H */

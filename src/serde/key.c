@@ -7,7 +7,7 @@
  */
 #include "serde/key.h"
 
-#include "serde/json/scan.h"
+#include "serde/json/reasons.h"
 
 #define JSON_OPENING "{\"" DECODER_KEY_COLUMN "\":"
 
@@ -63,6 +63,8 @@ key_decoder_create(const DecoderSetup *values, UrsaStatus *status)
 	keys->setup = *values;
 	keys->setup.format = values->resolved->stream->key_format;
 	keys->setup.of_keys = true;
+	keys->setup.in_envelope = false;
+	keys->setup.may_rewrite_unasked = false;
 	keys->setup.table = &keys->table;
 	keys->setup.column_types = &keys->column_types;
 	keys->setup.metadata = decoder_no_columns;
@@ -90,9 +92,6 @@ key_as_value(KeyDecoder *keys, const UrsaRecord *record, UrsaRecord *copy, UrsaS
 {
 	bool is_json = keys->setup.format == URSA_FORMAT_JSON;
 	ByteBuffer *value = &keys->value;
-	JsonFault fault;
-	JsonAt end;
-	JsonAt at;
 
 	value->size = 0;
 	buffer_reserve(value, record->key.size);
@@ -102,15 +101,9 @@ key_as_value(KeyDecoder *keys, const UrsaRecord *record, UrsaRecord *copy, UrsaS
 	if (!buffer_check(value, status))
 		return false;
 	*copy = (UrsaRecord){.value = buffer_bytes(value)};
-	if (!is_json)
-		return true;
-
-	end = value->data + value->size - 1;
-	at = scan_value(scan_space(end - record->key.size, end), end, 1, &fault);
-	if (at != NULL && scan_space(at, end) == end)
-		return true;
-	ursa_fail(status, URSA_BAD_RECORD, URSA_MESSAGE_PARSE_FAILED, "22P02", "not one JSON value");
-	return ursa_hint(status, "Fix the producer, or set keyFormat to BYTES.");
+	return !is_json ||
+		   reason_check_key((UrsaBytes){value->data + strlen(JSON_OPENING), record->key.size},
+							status);
 }
 
 bool
@@ -130,7 +123,8 @@ key_decoder_settle(KeyDecoder *keys, UrsaAllocator *arena, UrsaField *schema, Ur
 {
 	UrsaField *own = &keys->schema;
 
-	if (!decoder_settle(keys->decoder, &keys->setup, arena, own, status) ||
+	if (!keys->decoder->settle(keys->decoder, arena, own, status) ||
+		!decoder_finish_schema(&keys->setup, arena, own, status) ||
 		!decoder_add_columns(arena, schema, own->children, own->child_count, status))
 		return false;
 	if (own->child_count > 0)
@@ -160,12 +154,7 @@ key_decoder_decode(KeyDecoder *keys, const UrsaRecord *record, size_t max_size,
 	if (key_as_value(keys, record, &copy, status))
 		result = keys->decoder->decode(keys->decoder, &copy, max_size, status);
 	*refused = keys->decoder->refused;
-	if (result == DECODE_FAILED && status->failure == URSA_BAD_RECORD)
-	{
-		UrsaStatus cause = *status;
-
-		ursa_fail(status, cause.failure, cause.code, cause.sqlstate, "key: %s", cause.message);
-		ursa_hint(status, "%s", cause.hint);
-	}
+	if (result == DECODE_FAILED)
+		decoder_blame_key(status);
 	return result;
 }

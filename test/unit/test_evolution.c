@@ -82,12 +82,13 @@ changes_are_found_at_any_depth(void **state)
 								  FIELDS(FIELD("n", LONG, .id = 0),
 										 FIELD("d", DECIMAL, .precision = 6, .scale = 1))))));
 
-	expect_diff(from, to,
-				"nullabilityRelax l.element.n int>long; widenType l.element.n int>long; narrowType "
-				"l.element.d decimal(5,0)>decimal(6,1); ");
+	expect_diff(
+		from, to,
+		"nullabilityRelax l.element.n int>long; widenType l.element.n int>long; rewriteType "
+		"l.element.d decimal(5,0)>decimal(6,1); ");
 	expect_diff(to, from,
-				"nullabilityTighten l.element.n long>int; narrowType l.element.n long>int; "
-				"narrowType l.element.d decimal(6,1)>decimal(5,0); ");
+				"nullabilityTighten l.element.n long>int; rewriteType l.element.n long>int; "
+				"rewriteType l.element.d decimal(6,1)>decimal(5,0); ");
 }
 
 static void

@@ -48,6 +48,20 @@ static const struct
 	{"local-timestamp-micros", AVRO_LOCAL_TIMESTAMP_MICROS, AVRO_LONG, 0},
 	{"local-timestamp-nanos", AVRO_LOCAL_TIMESTAMP_NANOS, AVRO_LONG, 0},
 	{"duration", AVRO_DURATION, AVRO_FIXED, 12},
+
+	/* By the attribute "connect.name", for a type that has no logicalType. */
+	{"org.apache.kafka.connect.data.Date", AVRO_DATE, AVRO_INT, 0},
+	{"org.apache.kafka.connect.data.Time", AVRO_TIME_MILLIS, AVRO_INT, 0},
+	{"org.apache.kafka.connect.data.Timestamp", AVRO_TIMESTAMP_MILLIS, AVRO_LONG, 0},
+	{"io.debezium.data.Uuid", AVRO_UUID, AVRO_STRING, 0},
+	{"io.debezium.time.Date", AVRO_DATE, AVRO_INT, 0},
+	{"io.debezium.time.Time", AVRO_TIME_MILLIS, AVRO_INT, 0},
+	{"io.debezium.time.MicroTime", AVRO_TIME_MICROS, AVRO_LONG, 0},
+	{"io.debezium.time.NanoTime", AVRO_TIME_NANOS, AVRO_LONG, 0},
+	{"io.debezium.time.Timestamp", AVRO_LOCAL_TIMESTAMP_MILLIS, AVRO_LONG, 0},
+	{"io.debezium.time.MicroTimestamp", AVRO_LOCAL_TIMESTAMP_MICROS, AVRO_LONG, 0},
+	{"io.debezium.time.NanoTimestamp", AVRO_LOCAL_TIMESTAMP_NANOS, AVRO_LONG, 0},
+	{"io.debezium.time.ZonedTimestamp", AVRO_ZONED_TIMESTAMP, AVRO_STRING, 0},
 };
 
 #define DIGITS_PER_BIT 0.30102999566398120
@@ -95,6 +109,8 @@ annotate(AvroType *type, json_object *json)
 	int64_t precision = document_int(json, "precision", 0);
 	int64_t scale = document_int(json, "scale", 0);
 
+	if (name == NULL)
+		name = document_string(json, "connect.name");
 	for (size_t i = 0; type != NULL && name != NULL && i < URSA_LENGTH_OF(logical_types); i++)
 	{
 		if (logical_types[i].kind == type->kind && strcmp(logical_types[i].name, name) == 0 &&
@@ -229,6 +245,9 @@ parse_record(AvroParser *parser, json_object *json, const char *scope)
 		if (id >= 0 && id <= INT32_MAX)
 			type->members[i].field_id = (int32_t) id;
 	}
+	if (strcmp(full_name, AVRO_VARIABLE_DECIMAL_NAME) == 0 && type->member_count == 2 &&
+		type->members[0].type->kind == AVRO_INT && type->members[1].type->kind == AVRO_BYTES)
+		type->logical = AVRO_VARIABLE_DECIMAL;
 	return type;
 }
 

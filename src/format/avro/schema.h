@@ -41,8 +41,13 @@ typedef enum AvroLogical
 	AVRO_LOCAL_TIMESTAMP_MILLIS,
 	AVRO_LOCAL_TIMESTAMP_MICROS,
 	AVRO_LOCAL_TIMESTAMP_NANOS,
+	AVRO_TIME_NANOS, /* these three are Debezium's */
+	AVRO_ZONED_TIMESTAMP,
+	AVRO_VARIABLE_DECIMAL,
 	AVRO_DURATION
 } AvroLogical;
+
+#define AVRO_VARIABLE_DECIMAL_NAME "io.debezium.data.VariableScaleDecimal"
 
 #define AVRO_PROBLEM_SIZE 256
 

@@ -93,6 +93,10 @@ typedef struct UrsaPolicy
 	UrsaCompression compression;
 	uint32_t metadata_columns;
 	UrsaMap table_properties;
+
+	/* framework.cdc, which the columnar encoder applies. */
+	bool debezium;
+	const char *operation_field; /* a dotted path, or NULL */
 } UrsaPolicy;
 
 typedef struct UrsaCatalog

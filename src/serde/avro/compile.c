@@ -227,7 +227,7 @@ compile_type(SourceCompiler *compiler, const AvroType *type, const Enclosing *en
 			 SourceField *field, AvroStep *step)
 {
 	*step = (AvroStep){.operation = leaf_operation(type), .field = field, .type = type};
-	if (type->kind == AVRO_RECORD)
+	if (type->kind == AVRO_RECORD && type->logical == AVRO_PLAIN)
 		return compile_record(compiler, enclosing, field, step);
 	if (type->kind == AVRO_UNION)
 		return compile_union(compiler, enclosing, field, step);
@@ -253,6 +253,39 @@ parse(SourceCompiler *compiler, AvroParser *parser, const UrsaSourceSchema *sche
 	return type;
 }
 
+/* The record that a member of this name holds unless it is null, or NULL. */
+static const AvroType *
+find_row_type(const AvroType *envelope, const char *name)
+{
+	for (int i = 0; envelope->kind == AVRO_RECORD && i < envelope->member_count; i++)
+	{
+		const AvroType *type = envelope->members[i].type;
+
+		if (strcmp(envelope->members[i].name, name) != 0)
+			continue;
+		if (type->kind == AVRO_UNION && type->member_count == 2 &&
+			count_value_branches(type) == 1 &&
+			type->members[holds_value(type->members[0].type)].type->kind == AVRO_NULL)
+			type = type->members[!holds_value(type->members[0].type)].type;
+		return type->kind == AVRO_RECORD ? type : NULL;
+	}
+	return NULL;
+}
+
+static bool
+compile_envelope(SourceCompiler *compiler, const AvroType *envelope, SourceField *root,
+				 AvroStep *step)
+{
+	const AvroType *row = find_row_type(envelope, "after");
+
+	if (row == NULL || row != find_row_type(envelope, "before"))
+		return source_bad_schema(compiler, "its \"before\" and \"after\" are not of one record");
+	if (!compile_type(compiler, row, NULL, root, step))
+		return false;
+	step->envelope = envelope;
+	return true;
+}
+
 void *
 avro_compile(SourceCompiler *compiler, const UrsaSourceSchema *schema, const MessageIndex *message,
 			 SourceField *root)
@@ -272,5 +305,7 @@ avro_compile(SourceCompiler *compiler, const UrsaSourceSchema *schema, const Mes
 			return NULL;
 	}
 	type = parse(compiler, &parser, schema);
+	if (type != NULL && compiler->in_envelope)
+		return compile_envelope(compiler, type, root, step) ? step : NULL;
 	return type != NULL && compile_type(compiler, type, NULL, root, step) ? step : NULL;
 }

@@ -6,10 +6,6 @@
 #include "serde/avro/program.h"
 #include "serde/avro/reader.h"
 
-/* What a record may hold: this many values, and as many more for each of its bytes. */
-#define FREE_VALUES		65536
-#define VALUES_PER_BYTE 64
-
 #define MAX_QUOTED_TEXT 64
 
 static bool run_other(AvroReader *reader, const AvroStep *step, int32_t slot);
@@ -174,13 +170,9 @@ run_other(AvroReader *reader, const AvroStep *step, int32_t slot)
 static bool
 decode_avro(void *program, SourceRow *row, UrsaBytes bytes)
 {
-	AvroReader reader = {bytes.data, bytes.data + bytes.size, row,
-						 FREE_VALUES + VALUES_PER_BYTE * (int64_t) bytes.size};
+	AvroReader reader = avro_start_record(row, bytes);
 
-	if (!run_step(&reader, program, row->slot))
-		return false;
-	return reader.at == reader.end ||
-		   row_malformed(row, NULL, "%td bytes are left over", reader.end - reader.at);
+	return run_step(&reader, program, row->slot) && avro_end_record(&reader);
 }
 
 const SchemaLanguage avro_language = {.compile = avro_compile, .decode = decode_avro};

@@ -10,8 +10,6 @@
 #include "serde/avro/program.h"
 #include "serde/avro/reader.h"
 
-#define MAX_JSON_DEPTH 1000
-
 static void
 append_key(ByteBuffer *out, UrsaBytes key)
 {
@@ -137,8 +135,8 @@ take_leaf(AvroReader *reader, const SourceField *field, const AvroType *type)
 bool
 avro_take_json(AvroReader *reader, const SourceField *field, const AvroType *type, int depth)
 {
-	if (depth > MAX_JSON_DEPTH)
-		return row_malformed(reader->row, field, "it has more than %d levels", MAX_JSON_DEPTH);
+	if (depth > AVRO_MAX_DEPTH)
+		return row_malformed(reader->row, field, "it has more than %d levels", AVRO_MAX_DEPTH);
 	if (!row_has_room(reader->row, reader->row->scratch.size))
 		return false;
 	switch (type->kind)

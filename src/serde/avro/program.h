@@ -32,6 +32,7 @@ typedef struct AvroStep
 	struct AvroStep *steps; /* one for each of the type's members */
 	const SourceField *field;
 	const AvroType *type;
+	const AvroType *envelope; /* of the first step, if its type is the row of a change event */
 } AvroStep;
 
 /* See SchemaLanguage. */

@@ -13,6 +13,10 @@
 #define MAX_COLUMN_PRECISION 38
 #define MICROS_PER_DAY		 INT64_C(86400000000)
 
+/* What Debezium sends for PostgreSQL's infinite timestamps. */
+#define JDBC_INFINITY		INT64_C(9223372036825200000)
+#define JDBC_MINUS_INFINITY INT64_C(-9223372036832400000)
+
 /* A null takes a column's whole width, so a longer fixed is stored as binary. */
 #define MAX_FIXED_WIDTH 4096
 
@@ -45,6 +49,9 @@ avro_leaf_type(const AvroType *type, UrsaField *shape)
 		[AVRO_LOCAL_TIMESTAMP_MILLIS] = URSA_TYPE_TIMESTAMP,
 		[AVRO_LOCAL_TIMESTAMP_MICROS] = URSA_TYPE_TIMESTAMP,
 		[AVRO_LOCAL_TIMESTAMP_NANOS] = URSA_TYPE_TIMESTAMP_NS,
+		[AVRO_TIME_NANOS] = URSA_TYPE_TIME,
+		[AVRO_ZONED_TIMESTAMP] = URSA_TYPE_TIMESTAMPTZ,
+		[AVRO_VARIABLE_DECIMAL] = URSA_TYPE_STRING,
 	};
 
 	shape->type = type->logical != AVRO_PLAIN ? by_logical[type->logical] : by_kind[type->kind];
@@ -73,7 +80,8 @@ static bool
 take_number(AvroReader *reader, const SourceField *field, const AvroType *type, AvroLeaf *leaf)
 {
 	AvroLogical logical = type->logical;
-	bool is_time = logical == AVRO_TIME_MILLIS || logical == AVRO_TIME_MICROS;
+	bool is_time =
+		logical == AVRO_TIME_MILLIS || logical == AVRO_TIME_MICROS || logical == AVRO_TIME_NANOS;
 	bool in_millis = logical == AVRO_TIME_MILLIS || logical == AVRO_TIMESTAMP_MILLIS ||
 					 logical == AVRO_LOCAL_TIMESTAMP_MILLIS;
 	int64_t value;
@@ -84,6 +92,13 @@ take_number(AvroReader *reader, const SourceField *field, const AvroType *type, 
 		return row_malformed(reader->row, field, "an int has more than 32 bits");
 	if (in_millis && __builtin_mul_overflow(value, 1000, &value))
 		return row_unfit(reader->row, field, "cannot hold a time so far from 1970");
+	if (logical == AVRO_LOCAL_TIMESTAMP_MICROS &&
+		(value == JDBC_INFINITY || value == JDBC_MINUS_INFINITY))
+		return row_unfit(reader->row, field, "cannot hold an infinite time");
+	if (logical == AVRO_TIME_NANOS && value % 1000 != 0)
+		return row_unfit(reader->row, field, "cannot hold a time with nanoseconds");
+	if (logical == AVRO_TIME_NANOS)
+		value /= 1000;
 	if (is_time && (value < 0 || value >= MICROS_PER_DAY))
 		return row_unfit(reader->row, field, "cannot hold a time that lies outside the day");
 	keep(leaf, &value, sizeof(value));
@@ -188,8 +203,14 @@ convert_big_decimal(AvroReader *reader, const SourceField *field, AvroLeaf *leaf
 static bool
 take_string(AvroReader *reader, const SourceField *field, const AvroType *type, AvroLeaf *leaf)
 {
+	int64_t micros;
+
 	if (!avro_take_bytes(reader, field, &leaf->value))
 		return false;
+	if (type->logical == AVRO_ZONED_TIMESTAMP)
+		return literal_temporal(leaf->value, URSA_TYPE_TIMESTAMPTZ, &micros) == LITERAL_OK
+				   ? keep(leaf, &micros, sizeof(micros))
+				   : row_unfit(reader->row, field, "cannot hold this text as a timestamp");
 	if (type->logical != AVRO_UUID)
 		return row_is_utf8(leaf->value) ||
 			   row_malformed(reader->row, field, "a string is not UTF-8");
@@ -218,6 +239,7 @@ bool
 avro_take_leaf(AvroReader *reader, const SourceField *field, const AvroType *type, AvroLeaf *leaf)
 {
 	int64_t symbol;
+	int64_t scale;
 
 	switch (type->kind)
 	{
@@ -239,6 +261,10 @@ avro_take_leaf(AvroReader *reader, const SourceField *field, const AvroType *typ
 				return false;
 			leaf->value = bytes_of_text(type->members[symbol].name);
 			return true;
+		case AVRO_RECORD:
+			return avro_take_long(reader, field, &scale) &&
+				   avro_take_bytes(reader, field, &leaf->value) &&
+				   spell_decimal(reader, field, scale, leaf);
 		default:
 			return take_binary(reader, field, type, leaf);
 	}
@@ -276,4 +302,64 @@ avro_take_block(AvroReader *reader, const SourceField *field, AvroBlock *block)
 		reader->at = items.data;
 	}
 	return avro_count_values(reader, field, block->count);
+}
+
+static bool
+pass_collection(AvroReader *reader, const AvroType *type, int depth)
+{
+	AvroBlock block = {0};
+	UrsaBytes key;
+
+	do
+	{
+		if (!avro_take_block(reader, NULL, &block))
+			return false;
+		for (int64_t i = 0; i < block.count; i++)
+		{
+			if ((type->kind == AVRO_MAP && !avro_take_bytes(reader, NULL, &key)) ||
+				!avro_pass_value(reader, type->members[0].type, depth + 1))
+				return false;
+		}
+	} while (block.count > 0);
+	return true;
+}
+
+bool
+avro_pass_value(AvroReader *reader, const AvroType *type, int depth)
+{
+	UrsaBytes bytes;
+	int64_t number;
+	bool ok;
+
+	if (depth > AVRO_MAX_DEPTH)
+		return row_malformed(reader->row, NULL, "it has more than %d levels", AVRO_MAX_DEPTH);
+	switch (type->kind)
+	{
+		case AVRO_NULL:
+			return true;
+		case AVRO_BOOLEAN:
+			return avro_take_fixed(reader, NULL, 1, &bytes);
+		case AVRO_FLOAT:
+			return avro_take_fixed(reader, NULL, sizeof(float), &bytes);
+		case AVRO_DOUBLE:
+			return avro_take_fixed(reader, NULL, sizeof(double), &bytes);
+		case AVRO_FIXED:
+			return avro_take_fixed(reader, NULL, type->size, &bytes);
+		case AVRO_BYTES:
+		case AVRO_STRING:
+			return avro_take_bytes(reader, NULL, &bytes);
+		case AVRO_ARRAY:
+		case AVRO_MAP:
+			return pass_collection(reader, type, depth);
+		case AVRO_UNION:
+			return avro_take_index(reader, NULL, type, &number) &&
+				   avro_pass_value(reader, type->members[number].type, depth);
+		case AVRO_RECORD:
+			ok = avro_count_values(reader, NULL, type->member_count);
+			for (int i = 0; ok && i < type->member_count; i++)
+				ok = avro_pass_value(reader, type->members[i].type, depth + 1);
+			return ok;
+		default:
+			return avro_take_long(reader, NULL, &number);
+	}
 }

@@ -13,6 +13,11 @@
 #include "serde/typed/row.h"
 
 #define DURATION_PARTS 3
+#define AVRO_MAX_DEPTH 1000
+
+/* What a record may hold: this many values, and as many more for each of its bytes. */
+#define FREE_VALUES		65536
+#define VALUES_PER_BYTE 64
 
 typedef struct AvroReader
 {
@@ -54,6 +59,23 @@ extern bool avro_take_block(AvroReader *reader, const SourceField *field, AvroBl
 /* Appends any value to the row's scratch buffer, as JSON text. */
 extern bool avro_take_json(AvroReader *reader, const SourceField *field, const AvroType *type,
 						   int depth);
+
+/* Passes any value, checking only that it is all there. */
+extern bool avro_pass_value(AvroReader *reader, const AvroType *type, int depth);
+
+static inline AvroReader
+avro_start_record(SourceRow *row, UrsaBytes bytes)
+{
+	return (AvroReader){bytes.data, bytes.data + bytes.size, row,
+						FREE_VALUES + VALUES_PER_BYTE * (int64_t) bytes.size};
+}
+
+static inline bool
+avro_end_record(AvroReader *reader)
+{
+	return reader->at == reader->end ||
+		   row_malformed(reader->row, NULL, "%td bytes are left over", reader->end - reader->at);
+}
 
 static inline bool
 avro_count_values(AvroReader *reader, const SourceField *field, int64_t count)

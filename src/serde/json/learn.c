@@ -181,7 +181,7 @@ learn_map(Learner *learner, JsonNode *node, JsonAt at, int depth)
 
 		if (misfit != MISFIT_NONE)
 		{
-			reason_misfit(node->first_child, NULL, misfit, learner->status);
+			reason_misfit(learner->tree, node->first_child, NULL, misfit, learner->status);
 			return NULL;
 		}
 		at = learn_value(learner, node->last_child, at, depth);
@@ -237,6 +237,33 @@ widen_node(Learner *learner, JsonNode *node, JsonKind kind, JsonAt value)
 	return learner->tree->leaf_count <= leaves || admit_column(learner, node);
 }
 
+/* Rows would move, or be found under other keys, if such a column changed its type. */
+static bool
+places_rows(const UrsaPolicy *policy, const JsonNode *node)
+{
+	char path[TREE_PATH_SIZE];
+	bool found = node->field.key_position > 0;
+
+	tree_path(node, path);
+	for (int i = 0; i < policy->primary_key_count; i++)
+		found |= strcmp(policy->primary_key[i], path) == 0;
+	for (int i = 0; i < policy->partition_by_count; i++)
+		found |= strcmp(policy->partition_by[i].column, path) == 0;
+	return found;
+}
+
+/* Whether a value that does not fit a column of the table makes a double of it. */
+static bool
+asks_for_double(Learner *learner, const JsonNode *node, JsonAt value)
+{
+	const JsonTree *tree = learner->tree;
+
+	return tree->setup->may_rewrite_unasked && node->field.type == URSA_TYPE_LONG &&
+		   node->declared == NULL && tree_may_rewrite(tree, node) &&
+		   classify_value(learner->reader, &value) == KIND_FRACTION &&
+		   !places_rows(tree->setup->resolved->policy, node);
+}
+
 static JsonAt
 learn_nested(Learner *learner, JsonNode *node, JsonAt at, int depth)
 {
@@ -244,7 +271,7 @@ learn_nested(Learner *learner, JsonNode *node, JsonAt at, int depth)
 
 	if (*at != (type == URSA_TYPE_LIST ? '[' : '{'))
 	{
-		reason_misfit(node, at, MISFIT_WRONG_KIND, learner->status);
+		reason_misfit(learner->tree, node, at, MISFIT_WRONG_KIND, learner->status);
 		return NULL;
 	}
 	if (depth >= URSA_MAX_NESTING)
@@ -289,7 +316,9 @@ learn_value(Learner *learner, JsonNode *node, JsonAt at, int depth)
 	misfit = convert_value(reader, &node->field, node->reading, &at, depth, &value);
 	if (misfit == MISFIT_NONE)
 		return at;
-	reason_misfit(node, start, misfit, learner->status);
+	if (at != NULL && asks_for_double(learner, node, start))
+		return widen_node(learner, node, KIND_FRACTION, start) ? at : NULL;
+	reason_misfit(learner->tree, node, start, misfit, learner->status);
 	return NULL;
 }
 

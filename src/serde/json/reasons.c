@@ -6,9 +6,9 @@
 
 #include <stdio.h>
 
-#define RETYPE_HINT                                                                       \
-	"declare the column as %s in columnTypes and point the policy at a new table, since " \
-	"a column keeps its type once the table has it."
+#define RETYPE_HINT	 "declare the column as %s in columnTypes%s"
+#define BY_REWRITE	 ", which converts its stored values, and replay the dead letters."
+#define BY_NEW_TABLE " and point the policy at a new table, since this one cannot change that type."
 
 #define malformed(status, sqlstate, ...) \
 	ursa_fail(status, URSA_BAD_RECORD, URSA_MESSAGE_PARSE_FAILED, sqlstate, __VA_ARGS__)
@@ -77,6 +77,19 @@ reason_check_syntax(JsonReader *reader, UrsaBytes record, UrsaStatus *status)
 							 "stream of format BYTES.");
 }
 
+bool
+reason_check_key(UrsaBytes key, UrsaStatus *status)
+{
+	JsonAt end = key.data + key.size;
+	JsonFault fault;
+	JsonAt at = scan_value(key.data, end, 1, &fault);
+
+	if (at != NULL && scan_space(at, end) == end)
+		return true;
+	malformed(status, "22P02", "not one JSON value");
+	return ursa_hint(status, "Fix the producer, or set keyFormat to BYTES.");
+}
+
 static bool
 is_timestamp(UrsaType type)
 {
@@ -140,10 +153,13 @@ suggest_type(UrsaType type, JsonAt value, Misfit misfit)
 }
 
 static void
-hint_misfit(const JsonNode *node, JsonAt value, Misfit misfit, UrsaStatus *status)
+hint_misfit(const JsonTree *tree, const JsonNode *node, JsonAt value, Misfit misfit,
+			UrsaStatus *status)
 {
 	UrsaType type = node->field.type;
 	bool is_number = *value == '-' || (*value >= '0' && *value <= '9');
+	bool converts = tree_may_rewrite(tree, node) && tree_is_leaf(node) && *value != '[';
+	const char *way = converts ? BY_REWRITE : BY_NEW_TABLE;
 
 	if (type == URSA_TYPE_OPAQUE)
 		ursa_hint(status, "This type cannot be written.  Leave the field out, or point the policy "
@@ -154,7 +170,7 @@ hint_misfit(const JsonNode *node, JsonAt value, Misfit misfit, UrsaStatus *statu
 				  "epoch_millis or epoch_micros in columnTypes, and replay the dead letters.");
 	else if (is_timestamp(type) && is_number && misfit == MISFIT_WRONG_KIND)
 		ursa_hint(status, "Have the producer send ISO 8601 text, or " RETYPE_HINT,
-				  "epoch_seconds, epoch_millis or epoch_micros");
+				  "epoch_seconds, epoch_millis or epoch_micros", way);
 	else if (type == URSA_TYPE_STRING)
 		ursa_hint(status, "Fix the producer, or remove the column from columnTypes so that it "
 						  "takes any value as its JSON text, and replay the dead letters.");
@@ -162,11 +178,13 @@ hint_misfit(const JsonNode *node, JsonAt value, Misfit misfit, UrsaStatus *statu
 		ursa_hint(status,
 				  "Declare the column as long in columnTypes, and replay the dead letters.");
 	else
-		ursa_hint(status, "Fix the producer, or " RETYPE_HINT, suggest_type(type, value, misfit));
+		ursa_hint(status, "Fix the producer, or " RETYPE_HINT, suggest_type(type, value, misfit),
+				  way);
 }
 
 void
-reason_misfit(const JsonNode *node, JsonAt value, Misfit misfit, UrsaStatus *status)
+reason_misfit(const JsonTree *tree, const JsonNode *node, JsonAt value, Misfit misfit,
+			  UrsaStatus *status)
 {
 	const char *why = reason_explain_misfit(node->field.type, misfit);
 	const char *place = node->key.data != NULL ? "" : "an element of ";
@@ -178,7 +196,7 @@ reason_misfit(const JsonNode *node, JsonAt value, Misfit misfit, UrsaStatus *sta
 				 field_type_name(&node->field, type), place, tree_path(node, path),
 				 why != NULL ? ": " : "", why != NULL ? why : "");
 	if (value != NULL)
-		hint_misfit(node, value, misfit, status);
+		hint_misfit(tree, node, value, misfit, status);
 	else
 		ursa_hint(status, "Fix the producer, or point the policy at a new table.");
 }
@@ -228,7 +246,7 @@ reason_over_limit(const JsonNode *node, const char *what, int limit, UrsaStatus 
 	ursa_hint(
 		status,
 		"If an object's keys are data, have the producer send them as values, or " RETYPE_HINT,
-		"json");
+		"json", BY_NEW_TABLE);
 }
 
 void

@@ -19,8 +19,12 @@ extern const char *reason_explain_misfit(UrsaType type, Misfit misfit);
 /* Returns false if the record is anything but one JSON object, else changes nothing. */
 extern bool reason_check_syntax(JsonReader *reader, UrsaBytes record, UrsaStatus *status);
 
+/* Returns false if a key, which padding must follow, is anything but one JSON value. */
+extern bool reason_check_key(UrsaBytes key, UrsaStatus *status);
+
 /* "value" is where the value starts, or NULL for a key of a map. */
-extern void reason_misfit(const JsonNode *node, JsonAt value, Misfit misfit, UrsaStatus *status);
+extern void reason_misfit(const JsonTree *tree, const JsonNode *node, JsonAt value, Misfit misfit,
+						  UrsaStatus *status);
 
 /* For a node that is not a struct or a list, though columnTypes names a path below it. */
 extern void reason_not_nested(const JsonNode *node, JsonAt value, UrsaStatus *status);

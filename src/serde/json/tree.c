@@ -170,7 +170,14 @@ refuse_declaration(const JsonNode *node, const DeclaredType *declared, UrsaStatu
 							 "policy at a new table; then resume the stream.");
 }
 
-/* Holds a table's column to its declaration, which may promote it. */
+/* A default would have to be converted as well. */
+bool
+tree_may_rewrite(const JsonTree *tree, const JsonNode *node)
+{
+	return (tree->setup->allowed & URSA_REWRITE_TYPE) && !column_has_default(&node->field);
+}
+
+/* Holds a table's column to its declaration, which may promote or rewrite it. */
 static bool
 reconcile_declaration(const JsonTree *tree, JsonNode *node, UrsaStatus *status)
 {
@@ -191,6 +198,11 @@ reconcile_declaration(const JsonTree *tree, JsonNode *node, UrsaStatus *status)
 		return false;
 	if (field_same_type(&node->field, &wanted))
 		return true;
+	if (tree_may_rewrite(tree, node) && evolution_is_rewrite(&node->field, &wanted))
+	{
+		field_take_type(&node->field, &wanted);
+		return true;
+	}
 	if (!evolution_is_promotion(&node->field, &wanted))
 		return refuse_declaration(node, node->declared, status);
 
@@ -216,6 +228,7 @@ load_children(JsonTree *tree, JsonNode *parent, const UrsaField *field, UrsaStat
 			return ursa_out_of_memory(status);
 		node->field = *child;
 		node->in_table = true;
+		node->kinds = child->type == URSA_TYPE_LONG ? KIND_INTEGER : 0;
 		node->reading = READ_ANY_AS_TEXT;
 		tree->leaf_count += tree_is_leaf(node) && !is_metadata;
 		if (is_member && (child->required || column_has_default(child)))

@@ -6,7 +6,6 @@
 
 #include <xxhash.h>
 
-#include "format/value.h"
 #include "serde/typed/fit.h"
 
 /* "draft" is NULL below the top level. */
@@ -67,27 +66,6 @@ bind_source(UrsaAllocator *arena, const Draft *draft, SourceField *source, Colum
 	return ok;
 }
 
-static bool
-has_value(const ColumnBuilder *column, int32_t slot)
-{
-	return slot < column->length && bitmap_get(column->buffers.validity, slot);
-}
-
-static UrsaBytes
-key_at(const ColumnBuilder *column, int32_t slot, bool *room)
-{
-	const int32_t *offsets = column_offsets(column);
-
-	if (column->field->type == URSA_TYPE_STRING || column->field->type == URSA_TYPE_BINARY)
-		return (UrsaBytes){column->buffers.bytes.data + offsets[slot],
-						   (size_t) (offsets[slot + 1] - offsets[slot])};
-	if (column->field->type != URSA_TYPE_BOOLEAN)
-		return (UrsaBytes){column->buffers.values + (size_t) slot * (size_t) column->width,
-						   (size_t) column->width};
-	*room = bitmap_get(column->buffers.values, slot);
-	return (UrsaBytes){(const uint8_t *) room, sizeof(*room)};
-}
-
 /* Engines differ on which of two equal keys counts, and some refuse the table. */
 static bool
 check_keys(SourceRow *row, const SourceField *map, int32_t first, int32_t end)
@@ -98,7 +76,7 @@ check_keys(SourceRow *row, const SourceField *map, int32_t first, int32_t end)
 	for (int32_t slot = first; slot < end; slot++)
 	{
 		bool room;
-		UrsaBytes key = key_at(map->children[0].column, slot, &room);
+		UrsaBytes key = column_value(map->children[0].column, slot, &room);
 		uint64_t hash = XXH3_64bits(key.data, key.size);
 
 		buffer_append(&row->json.map_keys, &hash, sizeof(hash));
@@ -118,7 +96,7 @@ complete_children(SourceRow *row, const SourceField *source, int32_t slot)
 
 		if (child->column == NULL)
 			continue;
-		if (has_value(child->column, slot))
+		if (column_has_value(child->column, slot))
 		{
 			if (child->needs_completing && !complete_value(row, child, slot))
 				return false;

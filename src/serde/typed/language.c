@@ -32,7 +32,7 @@ source_schema_check(UrsaAllocator *allocator, const UrsaSourceSchema *schema, Ur
 {
 	const SchemaLanguage *language = source_language(schema->language, status);
 	Arena arena;
-	SourceCompiler compiler = {&arena.allocator, allocator, status, 0};
+	SourceCompiler compiler = {&arena.allocator, allocator, status, 0, false};
 	SourceField root = {0};
 	bool ok;
 

@@ -57,6 +57,7 @@ typedef struct SourceCompiler
 	UrsaAllocator *allocator; /* for what compile frees itself */
 	UrsaStatus *status;
 	int field_count;
+	bool in_envelope; /* the root is the row within a change event; only for Avro and Connect */
 } SourceCompiler;
 
 typedef struct SourceRow SourceRow;
@@ -79,6 +80,7 @@ typedef struct SchemaLanguage
 } SchemaLanguage;
 
 extern const SchemaLanguage avro_language;
+extern const SchemaLanguage connect_language;
 extern const SchemaLanguage json_schema_language;
 extern const SchemaLanguage protobuf_language;
 

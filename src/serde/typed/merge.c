@@ -110,15 +110,6 @@ refuse_declaration(Merge *merge, const SourceField *source, const DeclaredType *
 					 "epoch_millis for a number that is a time; then replay the dead letters.");
 }
 
-static void
-take_type(UrsaField *column, const UrsaField *type)
-{
-	column->type = type->type;
-	column->precision = type->precision;
-	column->scale = type->scale;
-	column->width = type->width;
-}
-
 /* For a column that is already there, and of another type. */
 static bool
 reconcile_leaf(Merge *merge, SourceField *source, UrsaField *column)
@@ -167,7 +158,7 @@ merge_leaf(Merge *merge, SourceField *source, UrsaField *column, bool is_new,
 		(is_inferred && !(fit_is_number(column->type) && fit_is_implicit(wanted, column))))
 	{
 		merge->changed |= !field_same_type(column, wanted);
-		take_type(column, wanted);
+		field_take_type(column, wanted);
 		return true;
 	}
 	if (field_same_type(column, wanted))

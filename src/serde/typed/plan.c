@@ -8,10 +8,22 @@
  */
 #include "serde/typed/plan.h"
 
+#include <xxhash.h>
+
 #define FRAME_SIZE 5
 
 /* Records choose their message index, so the failures that are remembered need a bound. */
 #define MAX_INVALID_PLANS 256
+
+/* Such a plan has this ID, and a negative version that is made of its text's hash. */
+#define CONNECT_ID (-1)
+
+typedef struct ConnectSchema
+{
+	UrsaSourceSchema schema;
+	struct ConnectSchema *next;
+	char text[];
+} ConnectSchema;
 
 static const MessageIndex first_message = {.count = 1};
 
@@ -47,12 +59,18 @@ free_plan(const Plans *plans, Plan *plan)
 static bool
 compile_plan(const DecoderSetup *setup, Plan *plan)
 {
-	SourceCompiler compiler = {&plan->arena.allocator, setup->allocator, &plan->status, 0};
+	SourceCompiler compiler = {&plan->arena.allocator, setup->allocator, &plan->status, 0,
+							   setup->in_envelope};
 	SourceField *root = ursa_alloc(compiler.arena, 2 * sizeof(SourceField));
 
 	if (root == NULL)
 		return ursa_out_of_memory(&plan->status);
-	plan->language = source_language(plan->schema->language, &plan->status);
+	if (plan->id == CONNECT_ID && plan->version < 0)
+		plan->language = &connect_language;
+	else if (setup->in_envelope && plan->schema->language != URSA_SCHEMA_AVRO)
+		return source_bad_schema(&compiler, "a change event's must be Avro, or in the record");
+	else
+		plan->language = source_language(plan->schema->language, &plan->status);
 	if (plan->language != NULL)
 		plan->program = plan->language->compile(&compiler, plan->schema, &plan->message, root);
 	if (plan->program == NULL)
@@ -122,6 +140,51 @@ plan_of_schema(Plans *plans, const UrsaSourceSchema *schema, const MessageIndex 
 	plan = find_plan(plans, schema->id, version, message);
 	return plan != NULL ? if_valid(plan, status)
 						: add_plan(plans, schema->id, version, schema, message, status);
+}
+
+static Plan *
+add_connect_plan(Plans *plans, int32_t version, UrsaBytes text, UrsaStatus *status)
+{
+	ConnectSchema *copy =
+		ursa_alloc(plans->setup->allocator, sizeof(ConnectSchema) + text.size + 1);
+	Plan *plan;
+
+	if (copy == NULL)
+	{
+		ursa_out_of_memory(status);
+		return NULL;
+	}
+	copy->schema.definition = memcpy(copy->text, text.data, text.size);
+	plan = add_plan(plans, CONNECT_ID, version, &copy->schema, &first_message, status);
+	if (find_plan(plans, CONNECT_ID, version, NULL) == NULL)
+		ursa_free(plans->setup->allocator, copy);
+	else
+	{
+		copy->next = plans->connect_schemas;
+		plans->connect_schemas = copy;
+	}
+	return plan;
+}
+
+Plan *
+plan_of_connect_schema(Plans *plans, UrsaBytes text, UrsaStatus *status)
+{
+	int32_t version;
+	Plan *plan;
+
+	if (bytes_equal(text, plans->last_connect_schema))
+		return plans->last_connect_plan;
+	version = -1 - (int32_t) (XXH3_64bits(text.data, text.size) >> 34);
+	while ((plan = find_plan(plans, CONNECT_ID, version, NULL)) != NULL &&
+		   !bytes_equal(text, bytes_of_text(plan->schema->definition)))
+		version--;
+	plan = plan != NULL ? if_valid(plan, status) : add_connect_plan(plans, version, text, status);
+	if (plan != NULL)
+	{
+		plans->last_connect_schema = bytes_of_text(plan->schema->definition);
+		plans->last_connect_plan = plan;
+	}
+	return plan;
 }
 
 static bool
@@ -232,5 +295,12 @@ plans_close(Plans *plans)
 			plans->buckets[i] = plan->next_in_bucket;
 			free_plan(plans, plan);
 		}
+	}
+	while (plans->connect_schemas != NULL)
+	{
+		ConnectSchema *copy = plans->connect_schemas;
+
+		plans->connect_schemas = copy->next;
+		ursa_free(plans->setup->allocator, copy);
 	}
 }

@@ -46,6 +46,11 @@ typedef struct Plans
 	const DecoderSetup *setup;
 	Plan *buckets[PLAN_BUCKETS];
 	int invalid_count;
+
+	/* The schemas that records have brought with them. */
+	struct ConnectSchema *connect_schemas;
+	UrsaBytes last_connect_schema;
+	Plan *last_connect_plan;
 } Plans;
 
 /* Finds the plan, which is not invalid, and gives the bytes after the framing. */
@@ -54,6 +59,9 @@ extern Plan *plan_of_record(Plans *plans, const UrsaRecord *record, UrsaBytes *b
 
 extern Plan *plan_of_schema(Plans *plans, const UrsaSourceSchema *schema,
 							const MessageIndex *message, UrsaStatus *status);
+
+/* For the schema in Kafka Connect's wrapper, which must be well-formed JSON. */
+extern Plan *plan_of_connect_schema(Plans *plans, UrsaBytes text, UrsaStatus *status);
 
 /* For when the settled schema ends. */
 extern void plans_unbind(Plans *plans);

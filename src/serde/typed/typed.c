@@ -7,7 +7,9 @@
  */
 #include <limits.h>
 
+#include "serde/debezium/envelope.h"
 #include "serde/typed/bind.h"
+#include "serde/typed/run.h"
 #include "serde/typed/versions.h"
 
 typedef struct TypedDecoder
@@ -26,62 +28,26 @@ typedef struct TypedDecoder
 	ColumnBuilder *root;
 } TypedDecoder;
 
-static DecodeResult
-run_plan(TypedDecoder *decoder, const Plan *plan, const BatchBuilder *builder, UrsaBytes body,
-		 size_t max_size, UrsaStatus *status)
-{
-	SourceRow *row = &decoder->row;
-	bool ok;
-
-	row->slot = builder->rows;
-	row->status = status;
-	row->builder = builder;
-	row->max_size = max_size;
-	row->too_large = false;
-	row->scratch.size = row->stack.size = 0;
-	ok = plan->language->decode(plan->program, row, body) &&
-		 (!plan->top->needs_completing || bind_complete_row(row, plan->top));
-	row_trim(row);
-	if (ok)
-		return DECODE_ROW;
-	return row->too_large ? DECODE_TOO_LARGE : DECODE_FAILED;
-}
-
 /* Decodes into columns of the schema's own, so that corrupt bytes cannot change the table. */
 static DecodeResult
 try_record(TypedDecoder *decoder, Plan *plan, UrsaBytes body, size_t max_size, UrsaStatus *status)
 {
-	DecoderSetup alone = *decoder->setup;
-	Draft empty = {.setup = &alone, .schema = decoder_no_columns, .metadata_start = INT_MAX};
-	DecodeResult result = DECODE_FAILED;
-	BatchBuilder *builder = NULL;
 	Draft own;
+	BatchBuilder *builder = plan_bind_alone(decoder->setup, plan, &own, status);
+	DecodeResult result = builder != NULL
+							  ? plan_run(plan, &decoder->row, builder, body, max_size, status)
+							  : DECODE_FAILED;
 
-	alone.table = &decoder_no_columns;
-	alone.allowed = ~(UrsaEvolutionSet) 0;
-	if (merge_source(&empty, plan->top, &own, &plan->refusal, status) != MERGE_FAILED)
-		builder = builder_create(alone.allocator, &own.schema, status);
-	if (builder != NULL && (bind_source(&own.arena.allocator, &own, plan->top, &builder->root) ||
-							ursa_out_of_memory(status)))
-		result = run_plan(decoder, plan, builder, body, max_size, status);
 	builder_destroy(builder);
 	arena_reset(&own.arena);
 	return result;
 }
 
 static bool
-learn_typed(RecordDecoder *self, const UrsaRecord *record, UrsaStatus *status)
+learn_plan(TypedDecoder *decoder, Plan *plan, UrsaBytes body, UrsaStatus *status)
 {
-	TypedDecoder *decoder = (TypedDecoder *) self;
 	DecodeResult result;
-	UrsaBytes body;
-	Plan *plan;
 
-	if (record->schema_version == 0 && decoder->takes_plain)
-		return decoder->plain->learn(decoder->plain, record, status);
-	plan = plan_of_record(&decoder->plans, record, &body, status);
-	if (plan == NULL)
-		return status->failure == URSA_BAD_RECORD;
 	if (plan->is_learned)
 		return true;
 
@@ -92,6 +58,35 @@ learn_typed(RecordDecoder *self, const UrsaRecord *record, UrsaStatus *status)
 	*decoder->learned_end = plan;
 	decoder->learned_end = &plan->next_learned;
 	return true;
+}
+
+static bool
+learn_typed(RecordDecoder *self, const UrsaRecord *record, UrsaStatus *status)
+{
+	TypedDecoder *decoder = (TypedDecoder *) self;
+	UrsaBytes body;
+	Plan *plan;
+
+	if (record->schema_version == 0 && decoder->takes_plain)
+		return decoder->plain->learn(decoder->plain, record, status);
+	plan = plan_of_record(&decoder->plans, record, &body, status);
+	return plan != NULL ? learn_plan(decoder, plan, body, status)
+						: status->failure == URSA_BAD_RECORD;
+}
+
+static bool
+learn_change(RecordDecoder *self, const UrsaRecord *record, UrsaStatus *status)
+{
+	TypedDecoder *decoder = (TypedDecoder *) self;
+	ChangeEvent event;
+
+	if (!envelope_open(&decoder->plans, &decoder->row, record, &event, status))
+		return status->failure == URSA_BAD_RECORD;
+	if (event.row.data == NULL)
+		return true;
+	if (event.plan != NULL)
+		return learn_plan(decoder, event.plan, event.row, status);
+	return decoder->plain->learn(decoder->plain, &(UrsaRecord){.value = event.row}, status);
 }
 
 /* "existing" is the table's version of the field, or NULL. */
@@ -187,17 +182,15 @@ judge_plan(TypedDecoder *decoder, Plan *plan, UrsaStatus *status)
 }
 
 static DecodeResult
-decode_by_schema(TypedDecoder *decoder, const UrsaRecord *record, size_t max_size,
-				 UrsaStatus *status)
+decode_by_plan(TypedDecoder *decoder, Plan *plan, UrsaBytes body, size_t max_size,
+			   UrsaStatus *status)
 {
-	UrsaBytes body;
-	Plan *plan = plan_of_record(&decoder->plans, record, &body, status);
 	DecodeResult result;
 
-	if (plan == NULL || (plan->state == PLAN_UNBOUND && !judge_plan(decoder, plan, status)))
+	if (plan->state == PLAN_UNBOUND && !judge_plan(decoder, plan, status))
 		return DECODE_FAILED;
 	if (row_likely(plan->state == PLAN_BOUND))
-		return run_plan(decoder, plan, decoder->root->batch, body, max_size, status);
+		return plan_run(plan, &decoder->row, decoder->root->batch, body, max_size, status);
 	if (plan->state == PLAN_NEEDS_SCHEMA)
 	{
 		result = try_record(decoder, plan, body, max_size, status);
@@ -210,17 +203,43 @@ decode_by_schema(TypedDecoder *decoder, const UrsaRecord *record, size_t max_siz
 }
 
 static DecodeResult
+decode_plain(TypedDecoder *decoder, const UrsaRecord *record, size_t max_size, UrsaStatus *status)
+{
+	DecodeResult result;
+
+	decoder->plain->refused = NULL;
+	result = decoder->plain->decode(decoder->plain, record, max_size, status);
+	decoder->methods.refused = decoder->plain->refused;
+	return result;
+}
+
+static DecodeResult
 decode_typed(RecordDecoder *self, const UrsaRecord *record, size_t max_size, UrsaStatus *status)
 {
 	TypedDecoder *decoder = (TypedDecoder *) self;
-	DecodeResult result;
+	UrsaBytes body;
+	Plan *plan;
 
-	if (record->schema_version != 0 || !decoder->takes_plain)
-		return decode_by_schema(decoder, record, max_size, status);
-	decoder->plain->refused = NULL;
-	result = decoder->plain->decode(decoder->plain, record, max_size, status);
-	self->refused = decoder->plain->refused;
-	return result;
+	if (record->schema_version == 0 && decoder->takes_plain)
+		return decode_plain(decoder, record, max_size, status);
+	plan = plan_of_record(&decoder->plans, record, &body, status);
+	return plan != NULL ? decode_by_plan(decoder, plan, body, max_size, status) : DECODE_FAILED;
+}
+
+static DecodeResult
+decode_change(RecordDecoder *self, const UrsaRecord *record, size_t max_size, UrsaStatus *status)
+{
+	TypedDecoder *decoder = (TypedDecoder *) self;
+	ChangeEvent event;
+
+	if (!envelope_open(&decoder->plans, &decoder->row, record, &event, status))
+		return DECODE_FAILED;
+	self->operation = event.operation;
+	if (event.row.data == NULL)
+		return DECODE_ROW;
+	if (event.plan != NULL)
+		return decode_by_plan(decoder, event.plan, event.row, max_size, status);
+	return decode_plain(decoder, &(UrsaRecord){.value = event.row}, max_size, status);
 }
 
 static void
@@ -248,16 +267,15 @@ typed_decoder_create(const DecoderSetup *setup, UrsaStatus *status)
 		return NULL;
 	}
 	decoder->methods = (RecordDecoder){
-		.learn = learn_typed,
+		.learn = setup->in_envelope ? learn_change : learn_typed,
 		.settle = settle_typed,
 		.bind = bind_typed,
-		.decode = decode_typed,
+		.decode = setup->in_envelope ? decode_change : decode_typed,
 		.close = close_typed,
 	};
 	decoder->setup = decoder->plans.setup = decoder->settled.setup = setup;
 	decoder->learned_end = &decoder->first_learned;
-	decoder->takes_plain =
-		format == URSA_FORMAT_UNSET || format == URSA_FORMAT_JSON || format == URSA_FORMAT_BYTES;
+	decoder->takes_plain = decoder_takes_plain(setup);
 	arena_init(&decoder->settled.arena, setup->allocator);
 	row_open(&decoder->row, setup->allocator, setup->locale);
 	decoder->plain = format == URSA_FORMAT_BYTES ? bytes_decoder_create(setup, status)

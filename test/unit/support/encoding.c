@@ -53,6 +53,8 @@ show_type(ByteBuffer *out, const UrsaField *field)
 						  child->source_name ? child->source_name : "");
 		show_type(out, child);
 		buffer_append_text(out, child->required ? "!" : "");
+		if (child->key_position > 0)
+			buffer_printf(out, "#%d", child->key_position);
 	}
 	if (type_is_nested(field->type) && !is_root)
 		buffer_append_byte(out, field->type == URSA_TYPE_STRUCT ? '}' : ']');
@@ -184,10 +186,14 @@ check_layout(const UrsaField *field, const struct ArrowArray *array, int64_t len
 void
 show_batch(ByteBuffer *out, const UrsaBatch *batch)
 {
+	static const char *const marks[] = {"", "+", "-", "*"};
+
 	check_layout(batch->schema, &batch->rows, batch->rows.length);
 	for (int64_t row = 0; row < batch->rows.length; row++)
 	{
 		buffer_append_text(out, out->size > 0 ? " " : "");
+		if (batch->records != NULL)
+			buffer_append_text(out, marks[batch->records[row]->operation]);
 		show_value(out, batch->schema, &batch->rows, row);
 	}
 }
@@ -371,8 +377,12 @@ encode_records(Encoding encoding)
 	UrsaStream stream = {
 		.format = encoding.format, .key_format = encoding.key_format, .column_types.pairs = pairs};
 	UrsaResolved resolved = {.stream = &stream, .policy = &encoding.policy};
-	UrsaEncoderSetup setup = {&resolved, encoding.table, ~encoding.policy.evolution_denied,
-							  encoding.map_type, .may_rewrite_unasked = false};
+	UrsaEncoderSetup setup = {.resolved = &resolved,
+							  .table_schema = encoding.table,
+							  .allowed = ~encoding.policy.evolution_denied &
+										 ~(encoding.rewrites ? 0U : URSA_REWRITE_TYPE),
+							  .map_type = encoding.map_type,
+							  .may_rewrite_unasked = encoding.rewrites == REWRITES_UNASKED};
 	TestAllocator test;
 	UrsaRuntime runtime = test_runtime(&test);
 

@@ -49,6 +49,12 @@ typedef struct Encoding
 	const char *const *schemas;
 	UrsaSchemaLanguage language; /* Avro if 0 */
 	bool (*map_type)(UrsaField *field, UrsaStatus *status);
+	enum
+	{
+		REWRITES_NEVER,
+		REWRITES_ASKED,
+		REWRITES_UNASKED
+	} rewrites;
 	size_t memory; /* 256 MB if 0 */
 	long fail_at;
 	bool count_only; /* leaves "rows" empty */
@@ -59,8 +65,8 @@ typedef struct Encoded
 {
 	bool ok;
 	UrsaStatus status;
-	const char *schema;	 /* "a:long b_2<B:{c:[string]}"; "!" marks what is required */
-	const char *rows;	 /* "{1,null} {2,{['x']}}" */
+	const char *schema;	 /* "a:long b_2<B:{c:[string]}"; "!" marks what is required, "#1" a key */
+	const char *rows;	 /* "{1,null} {2,{['x']}}"; + marks an upsert, - a delete, * a truncate */
 	const char *rejects; /* "OFFSET CODE: message | hint", a line each */
 	int row_count;
 	int batch_count;

@@ -1,0 +1,220 @@
+/*
+ * envelope.c
+ *	  Debezium's change events: an operation, and the row before and after it.
+ *
+ * The operation follows the rows, so one pass only finds where the three lie.
+ * The row that counts then goes to its decoder, as a record of its own would.
+ */
+#include "serde/debezium/envelope.h"
+
+#include "serde/avro/program.h"
+#include "serde/avro/reader.h"
+#include "serde/json/reasons.h"
+
+/* Each is absent if the event lacks it.  In JSON it is the member's text. */
+typedef struct Envelope
+{
+	UrsaBytes schema;
+	UrsaBytes payload;
+	UrsaBytes operation;
+	UrsaBytes before;
+	UrsaBytes after;
+} Envelope;
+
+static UrsaBytes *
+member_named(Envelope *envelope, UrsaBytes name, bool in_payload)
+{
+	if (bytes_equal(name, bytes_of_text("op")))
+		return &envelope->operation;
+	if (bytes_equal(name, bytes_of_text("before")))
+		return &envelope->before;
+	if (bytes_equal(name, bytes_of_text("after")))
+		return &envelope->after;
+	if (!in_payload && bytes_equal(name, bytes_of_text("schema")))
+		return &envelope->schema;
+	if (!in_payload && bytes_equal(name, bytes_of_text("payload")))
+		return &envelope->payload;
+	return NULL;
+}
+
+/* Most of a wrapped event is its schema, which is nearly always the "usual" one. */
+static JsonAt
+read_json_members(JsonReader *reader, JsonAt at, int depth, UrsaBytes usual, Envelope *envelope)
+{
+	if (!scan_take(&at, reader->end, '{'))
+		return NULL;
+	if (scan_take(&at, reader->end, '}'))
+		return at;
+	do
+	{
+		UrsaBytes *member;
+		UrsaBytes name;
+		JsonFault fault;
+		JsonAt start = convert_key(reader, at, &name);
+
+		if (start == NULL)
+			return NULL;
+		start = scan_space(start, reader->end);
+		member = member_named(envelope, name, depth > 1);
+		if (member == &envelope->schema && usual.size > 0 &&
+			usual.size < (size_t) (reader->end - start) &&
+			memcmp(start, usual.data, usual.size) == 0)
+			at = start + usual.size;
+		else if (member == &envelope->payload && *start == '{')
+			at = read_json_members(reader, start, depth + 1, usual, envelope);
+		else
+			at = scan_value(start, reader->end, depth, &fault);
+		if (at == NULL)
+			return NULL;
+		if (member != NULL)
+			*member = (UrsaBytes){start, (size_t) (at - start)};
+	} while (scan_take(&at, reader->end, ','));
+	return scan_take(&at, reader->end, '}') ? at : NULL;
+}
+
+static UrsaBytes
+unless_null(UrsaBytes json)
+{
+	return json.data != NULL && json.data[0] == 'n' ? (UrsaBytes){0} : json;
+}
+
+bool
+envelope_unwrap(JsonReader *reader, UrsaBytes *json, UrsaBytes *schema, UrsaStatus *status)
+{
+	Envelope envelope = {0};
+
+	read_json_members(reader, convert_start_record(reader, *json), 1, (UrsaBytes){0}, &envelope);
+	if (envelope.schema.data != NULL && envelope.payload.data != NULL &&
+		(envelope.schema.data[0] == '{' || envelope.schema.data[0] == 'n'))
+	{
+		*schema = unless_null(envelope.schema);
+		*json = envelope.payload;
+	}
+	return buffer_check(&reader->scratch, status);
+}
+
+static bool
+read_json(const Plans *plans, JsonReader *reader, UrsaBytes record, Envelope *envelope,
+		  UrsaStatus *status)
+{
+	JsonAt at = read_json_members(reader, convert_start_record(reader, record), 1,
+								  plans->last_connect_schema, envelope);
+	UrsaBytes quoted = envelope->operation;
+
+	if (!buffer_check(&reader->scratch, status) ||
+		((at == NULL || scan_space(at, reader->end) != reader->end) &&
+		 !reason_check_syntax(reader, record, status)))
+		return false;
+	envelope->operation = quoted.size >= 2 && quoted.data[0] == '"'
+							  ? (UrsaBytes){quoted.data + 1, quoted.size - 2}
+							  : (UrsaBytes){0};
+	envelope->schema = unless_null(envelope->schema);
+	envelope->before = unless_null(envelope->before);
+	envelope->after = unless_null(envelope->after);
+	return true;
+}
+
+static bool
+read_avro_member(AvroReader *reader, const AvroType *type, UrsaBytes *member)
+{
+	const uint8_t *start;
+	int64_t index;
+
+	if (type->kind == AVRO_UNION)
+	{
+		if (!avro_take_index(reader, NULL, type, &index))
+			return false;
+		type = type->members[index].type;
+	}
+	if (type->kind == AVRO_STRING)
+		return avro_take_bytes(reader, NULL, member);
+	start = reader->at;
+	if (!avro_pass_value(reader, type, 1))
+		return false;
+	if (type->kind == AVRO_RECORD)
+		*member = (UrsaBytes){start, (size_t) (reader->at - start)};
+	return true;
+}
+
+static bool
+read_avro(const Plan *plan, SourceRow *row, UrsaBytes record, Envelope *envelope)
+{
+	const AvroType *type = ((const AvroStep *) plan->program)->envelope;
+	AvroReader reader = avro_start_record(row, record);
+
+	for (int i = 0; i < type->member_count; i++)
+	{
+		UrsaBytes *member = member_named(envelope, bytes_of_text(type->members[i].name), true);
+
+		if (!read_avro_member(&reader, type->members[i].type, member ? member : &(UrsaBytes){0}))
+			return false;
+	}
+	return avro_end_record(&reader);
+}
+
+static bool
+refuse_event(const char *problem, UrsaStatus *status)
+{
+	ursa_fail(status, URSA_BAD_RECORD, URSA_MESSAGE_SCHEMA_INCOMPATIBLE, "22023",
+			  "record is no change event of Debezium's: %s", problem);
+	return ursa_hint(status, "Read the topic of a table, with no transformation that flattens its "
+							 "events; for flattened ones, set framework.cdc.opField.");
+}
+
+/* Without a primaryKey, the record's key says all that a delete needs. */
+static bool
+choose_row(const UrsaPolicy *policy, const Envelope *envelope, ChangeEvent *event,
+		   UrsaStatus *status)
+{
+	switch (envelope->operation.size == 1 ? envelope->operation.data[0] : 0)
+	{
+		case 'c':
+		case 'r':
+		case 'u':
+			event->operation = URSA_UPSERT;
+			event->row = envelope->after;
+			return event->row.data != NULL || refuse_event("it has no row in \"after\"", status);
+		case 'd':
+			event->operation = URSA_DELETE;
+			if (policy->primary_key_count > 0)
+				event->row = envelope->before;
+			return true;
+		case 't':
+			event->operation = URSA_DELETE_ALL;
+			return true;
+		default:
+			return refuse_event("its \"op\" is not c, r, u, d or t", status);
+	}
+}
+
+bool
+envelope_open(Plans *plans, SourceRow *row, const UrsaRecord *record, ChangeEvent *event,
+			  UrsaStatus *status)
+{
+	const DecoderSetup *setup = plans->setup;
+	Envelope envelope = {0};
+	UrsaBytes body;
+
+	*event = (ChangeEvent){0};
+	row->status = status;
+	if (record->schema_version != 0 || !decoder_takes_plain(setup))
+	{
+		event->plan = plan_of_record(plans, record, &body, status);
+		return event->plan != NULL && read_avro(event->plan, row, body, &envelope) &&
+			   choose_row(setup->resolved->policy, &envelope, event, status);
+	}
+
+	if (!read_json(plans, &row->json, record->value, &envelope, status))
+		return false;
+	if (envelope.payload.data != NULL && unless_null(envelope.payload).data == NULL)
+	{
+		event->operation = URSA_DELETE;
+		return true;
+	}
+	if (!choose_row(setup->resolved->policy, &envelope, event, status))
+		return false;
+	if (envelope.schema.data == NULL || event->row.data == NULL)
+		return true;
+	event->plan = plan_of_connect_schema(plans, envelope.schema, status);
+	return event->plan != NULL;
+}

@@ -1,0 +1,96 @@
+/*
+ * operation.c
+ *	  What a record does to the row of its key.
+ */
+#include "serde/keyed/operation.h"
+
+#include "format/schema.h"
+
+static bool
+refuse_policy(UrsaStatus *status, const char *message, const char *hint)
+{
+	ursa_fail(status, URSA_BAD_CONFIG, URSA_MESSAGE_BAD_SCHEMA, "22023", "%s", message);
+	return ursa_hint(status, "%s", hint);
+}
+
+bool
+operation_validate(const UrsaResolved *resolved, UrsaStatus *status)
+{
+	const UrsaPolicy *policy = resolved->policy;
+	UrsaRecordFormat format = resolved->stream->format;
+	int ways = policy->debezium + (policy->operation_field != NULL);
+
+	if (policy->write_mode != URSA_MODE_CDC)
+		return ways == 0 || refuse_policy(status, "framework.cdc needs writeMode CDC",
+										  "Set framework.writeMode, or remove cdc.");
+	if (ways != 1)
+		return refuse_policy(
+			status, "writeMode CDC needs one of framework.cdc.envelope and opField",
+			"Set framework.cdc to {\"envelope\": \"DEBEZIUM\"} or to {\"opField\": \"path\"}.");
+	if (format == URSA_FORMAT_BYTES)
+		return refuse_policy(status, "writeMode CDC cannot be used with format BYTES",
+							 "Set the format of the records, or use writeMode UPSERT.");
+	return !policy->debezium || format != URSA_FORMAT_PROTOBUF ||
+		   refuse_policy(status, "Debezium's envelope cannot be read from Protobuf",
+						 "Have the connector write JSON or Avro.");
+}
+
+static const ColumnBuilder *
+find_builder(const ColumnBuilder *column, const UrsaField *field)
+{
+	const ColumnBuilder *found = column->field == field ? column : NULL;
+
+	for (int i = 0;
+		 found == NULL && column->field->type == URSA_TYPE_STRUCT && i < column->field->child_count;
+		 i++)
+		found = find_builder(&column->children[i], field);
+	return found;
+}
+
+const ColumnBuilder *
+operation_find_column(const BatchBuilder *builder, const char *path)
+{
+	const UrsaField *field = schema_find_path(builder->root.field, path);
+
+	return field != NULL && field->type == URSA_TYPE_STRING ? find_builder(&builder->root, field)
+															: NULL;
+}
+
+bool
+operation_of_column(const ColumnBuilder *column, const char *path, UrsaOperation *operation,
+					UrsaStatus *status)
+{
+	UrsaBytes text = {0};
+	bool room;
+
+	if (column != NULL && column_has_value(column, column->batch->rows))
+		text = column_value(column, column->batch->rows, &room);
+	switch (text.size > 0 ? text.data[0] | 0x20 : 0)
+	{
+		case 'c':
+		case 'i':
+		case 'r':
+		case 'u':
+			*operation = URSA_UPSERT;
+			return true;
+		case 'd':
+			*operation = URSA_DELETE;
+			return true;
+		default:
+			ursa_fail(status, URSA_BAD_RECORD, URSA_MESSAGE_SCHEMA_INCOMPATIBLE, "22023",
+					  "record has no operation in field \"%s\"", path);
+			return ursa_hint(status, "It must be a string that starts with C, I, R, U or D.  Fix "
+									 "the producer, or framework.cdc.opField.");
+	}
+}
+
+UrsaOperation
+operation_of_record(const UrsaRecord *record)
+{
+	if (record->schema_version >= 0 || record->headers.data == NULL)
+		return URSA_UPSERT;
+	if (bytes_equal(record->headers, bytes_of_text(HEADERS_OF_DELETE)))
+		return URSA_DELETE;
+	return bytes_equal(record->headers, bytes_of_text(HEADERS_OF_TRUNCATE)) ? URSA_DELETE_ALL
+																			: URSA_UPSERT;
+}

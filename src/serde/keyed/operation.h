@@ -1,0 +1,27 @@
+/*
+ * operation.h
+ *	  What a record does to the row of its key.
+ */
+#ifndef URSA_SERDE_KEYED_OPERATION_H
+#define URSA_SERDE_KEYED_OPERATION_H
+
+#include "serde/decoder.h"
+
+/* The headers of a PostgreSQL row that is no upsert, as jsonb prints them. */
+#define HEADERS_OF_DELETE	"{\"ursa.operation\": \"delete\"}"
+#define HEADERS_OF_TRUNCATE "{\"ursa.operation\": \"truncate\"}"
+
+/* Checks the write mode, and framework.cdc. */
+extern bool operation_validate(const UrsaResolved *resolved, UrsaStatus *status);
+
+/* The column that framework.cdc.opField names, or NULL if it is no string. */
+extern const ColumnBuilder *operation_find_column(const BatchBuilder *builder, const char *path);
+
+/* Reads that column of the next row.  It takes NULL. */
+extern bool operation_of_column(const ColumnBuilder *column, const char *path,
+								UrsaOperation *operation, UrsaStatus *status);
+
+/* Under UPSERT, for a record that is no tombstone. */
+extern UrsaOperation operation_of_record(const UrsaRecord *record);
+
+#endif /* URSA_SERDE_KEYED_OPERATION_H */

@@ -1,0 +1,22 @@
+/*
+ * run.h
+ *	  Decoding one record by its plan.
+ */
+#ifndef URSA_SERDE_TYPED_RUN_H
+#define URSA_SERDE_TYPED_RUN_H
+
+#include "serde/typed/plan.h"
+#include "serde/typed/row.h"
+
+/* Puts the record in the next row of the builder that the plan is bound to. */
+extern DecodeResult plan_run(const Plan *plan, SourceRow *row, const BatchBuilder *builder,
+							 UrsaBytes body, size_t max_size, UrsaStatus *status);
+
+/*
+ * Binds a plan to a new builder that has the schema's own columns, and not the
+ * table's.  Whatever the result, the caller resets own->arena, after the builder.
+ */
+extern BatchBuilder *plan_bind_alone(const DecoderSetup *setup, Plan *plan, Draft *own,
+									 UrsaStatus *status);
+
+#endif /* URSA_SERDE_TYPED_RUN_H */

@@ -1,0 +1,217 @@
+/*
+ * test_debezium.c
+ *	  Debezium's change events, in JSON with and without their schema, and in Avro.
+ */
+#include "support/encoding.h"
+
+#define DEBEZIUM .policy.write_mode = URSA_MODE_CDC, .policy.debezium = true
+#define BY_ID	 .policy.primary_key = TEXTS("id"), .policy.primary_key_count = 1
+#define NO_KEY	 TOMBSTONE
+
+#define EVENT(op, before, after)                                                      \
+	"{\"before\":" before ",\"after\":" after ",\"source\":{\"op\":[1]},\"op\":\"" op \
+	"\",\"ts_ms\":1}"
+
+#define WRAPPED(fields, event)                                                               \
+	"{\"schema\":{\"type\":\"struct\",\"fields\":[{\"type\":\"struct\",\"field\":\"after\"," \
+	"\"fields\":["                                                                           \
+	"{\"type\":\"int32\",\"field\":\"id\"}" fields "]}]},\"payload\":" event "}"
+
+#define WRAPPED_KEY(id)                                                                     \
+	"{\"schema\":{\"type\":\"struct\",\"fields\":[{\"type\":\"int32\",\"field\":\"id\"}]}," \
+	"\"payload\":{\"id\":" id "}}"
+
+/* An insert whose column "v" has this type and this value. */
+#define INSERT_OF(type, value) \
+	WRAPPED(",{\"field\":\"v\"," type "}", EVENT("c", "null", "{\"v\":" value ",\"id\":1}"))
+
+#define NAMED(type, name) "\"type\":\"" type "\",\"name\":\"" name "\""
+#define DECIMAL_5_2                                         \
+	NAMED("bytes", "org.apache.kafka.connect.data.Decimal") \
+	",\"parameters\":{\"scale\":\"2\",\"connect.decimal.precision\":\"5\"}"
+#define ARRAY_OF(type) "\"type\":\"array\",\"items\":{" type "}"
+#define UNAVAILABLE	   "\"__debezium_unavailable_value\""
+
+static void
+each_operation_takes_its_own_row(void **state)
+{
+	Encoded result = encode_despite_each_failure((Encoding){
+		DEBEZIUM,
+		.records = TEXTS(EVENT("r", "null", "{\"id\":1,\"v\":\"a\"}"),
+						 EVENT("u", "{\"id\":1,\"old\":1}", "{\"id\":1,\"v\":\"b\"}"),
+						 EVENT("d", "null", "null"), TOMBSTONE, "{\"op\":\"t\"}",
+						 "{\"schema\":null,\"payload\":" EVENT("c", "null", "{\"id\":2}") "}",
+						 "{\"schema\":null,\"payload\":null}"),
+		.keys = TEXTS("{\"id\":1}", "{\"id\":1}", "{\"id\":1}", "{\"id\":1}", NO_KEY,
+					  "{\"schema\":null,\"payload\":{\"id\":2}}", "{\"id\":2}")});
+
+	assert_string_equal(result.schema, "id:long#1 v:string");
+	assert_string_equal(result.rows,
+						"+{1,'a'} +{1,'b'} -{1,null} -{1,null} *{null,null} +{2,null} -{2,null}");
+	assert_string_equal(result.rejects, "");
+}
+
+static void
+a_primary_key_is_taken_from_the_row_before_a_delete(void **state)
+{
+	Encoded result = expect_encoding(
+		(Encoding){DEBEZIUM, BY_ID,
+				   .records = TEXTS(EVENT("d", "{\"id\":4,\"v\":1}", "null"), TOMBSTONE),
+				   .keys = TEXTS("{\"other\":1}", "{\"other\":1}")},
+		"id:long#1 v:long", "-{4,null}");
+
+	assert_string_equal(result.rejects, "");
+}
+
+static void
+what_is_no_change_event_is_a_bad_record(void **state)
+{
+	Encoded result = expect_encoding(
+		(Encoding){DEBEZIUM, BY_ID,
+				   .records = TEXTS("{\"id\":1}", EVENT("m", "null", "null"),
+									EVENT("u", "{}", "null"), "{\"op\":\"t\"", "{\"op\":\"t\"}}",
+									"[]", EVENT("c", "null", "7"), INSERT_OF("\"type\":\"x\"", "1"),
+									INSERT_OF("\"type\":\"int8\"", "\"1\""),
+									WRAPPED("", EVENT("c", "null", "{\"id\":1,\"more\":2}")))},
+		"", "");
+
+	assert_contains(result.rejects, "0 MESSAGE_SCHEMA_INCOMPATIBLE: record is no change event");
+	assert_contains(result.rejects, "1 MESSAGE_SCHEMA_INCOMPATIBLE: record is no change event");
+	assert_contains(result.rejects, "it has no row in \"after\"");
+	assert_contains(result.rejects, "3 MESSAGE_PARSE_FAILED: invalid JSON");
+	assert_contains(result.rejects, "4 MESSAGE_PARSE_FAILED: invalid JSON");
+	assert_contains(result.rejects, "5 MESSAGE_PARSE_FAILED: record is an array");
+	assert_contains(result.rejects, "6 MESSAGE_PARSE_FAILED: record is a number");
+	assert_contains(result.rejects, "7 MESSAGE_BAD_SCHEMA");
+	assert_contains(result.rejects, "at \"v\": a string is no value of its type");
+	assert_contains(result.rejects, "a field is not in it");
+}
+
+static void
+a_wrapper_brings_the_types_and_their_changes(void **state)
+{
+	Encoded result = encode_despite_each_failure(
+		(Encoding){DEBEZIUM,
+				   .records = TEXTS(WRAPPED("", EVENT("c", "null", "{\"id\":2}")),
+									INSERT_OF(DECIMAL_5_2, "\"MDk=\""),
+									WRAPPED("", EVENT("d", "{\"id\":2}", "null")), TOMBSTONE,
+									WRAPPED("", EVENT("c", "null", "{\"id\":3}"))),
+				   .keys = TEXTS(WRAPPED_KEY("2"), WRAPPED_KEY("1"), WRAPPED_KEY("2"),
+								 WRAPPED_KEY("2"), WRAPPED_KEY("3"))});
+
+	assert_string_equal(result.schema, "id:int#1 v:decimal(5,2)");
+	assert_string_equal(result.rows, "+{2,null} +{1,12345} -{2,null} -{2,null} +{3,null}");
+}
+
+#define expect_type(type, value, column, shown)                                            \
+	expect_encoding((Encoding){DEBEZIUM, BY_ID, .records = TEXTS(INSERT_OF(type, value))}, \
+					"id:int#1 v:" column, "+{1," shown "}")
+
+#define expect_refusal(type, value, reason)                                                    \
+	assert_contains(                                                                           \
+		expect_encoding((Encoding){DEBEZIUM, BY_ID, .records = TEXTS(INSERT_OF(type, value))}, \
+						NULL, "")                                                              \
+			.rejects,                                                                          \
+		reason)
+
+static void
+decimals_and_times_have_their_column_types(void **state)
+{
+	expect_type(DECIMAL_5_2, "\"z8c=\"", "decimal(5,2)", "-12345");
+	expect_type(DECIMAL_5_2, "-123.4", "decimal(5,2)", "-12340");
+	expect_type(NAMED("struct", "io.debezium.data.VariableScaleDecimal"),
+				"{\"value\":\"MDk=\",\"scale\":3}", "string", "'12.345'");
+	expect_type(NAMED("int32", "io.debezium.time.Date"), "-1", "date", "-1");
+	expect_type(NAMED("int32", "io.debezium.time.Time"), "5", "time", "5000");
+	expect_type(NAMED("int64", "io.debezium.time.MicroTime"), "5", "time", "5");
+	expect_type(NAMED("int64", "io.debezium.time.NanoTime"), "5000", "time", "5");
+	expect_type(NAMED("int64", "io.debezium.time.Timestamp"), "-5", "timestamp", "-5000");
+	expect_type(NAMED("int64", "io.debezium.time.MicroTimestamp"), "1529507596945104", "timestamp",
+				"1529507596945104");
+	expect_type(NAMED("int64", "io.debezium.time.NanoTimestamp"), "5", "timestamp_ns", "5");
+	expect_type(NAMED("string", "io.debezium.time.ZonedTimestamp"),
+				"\"1970-01-01T01:00:01.5+01:00\"", "timestamptz", "1500000");
+	expect_type(NAMED("int64", "org.apache.kafka.connect.data.Timestamp"), "5", "timestamptz",
+				"5000");
+	expect_type(NAMED("string", "io.debezium.data.Uuid"),
+				"\"00000000-0000-0000-0000-0000000000ff\"", "uuid",
+				"x000000000000000000000000000000ff");
+	expect_type("\"type\":\"double\"", "\"-Infinity\"", "double", "-inf");
+	expect_type("\"type\":\"float\"", "0.5", "float", "0.5");
+	expect_type("\"type\":\"boolean\"", "true", "boolean", "true");
+	expect_type(ARRAY_OF("\"type\":\"string\""), "[ \"a\\n\" , null ]", "[string]", "['a\n',null]");
+	expect_type("\"type\":\"map\",\"keys\":{\"type\":\"string\"},\"values\":{\"type\":\"bytes\"}",
+				"{\"a\":\"AQ==\",\"b\":null}", "[string! binary]", "[{'a',x01},{'b',null}]");
+
+	expect_refusal(NAMED("int64", "io.debezium.time.MicroTimestamp"), "9223372036825200000",
+				   "infinite");
+	expect_refusal(NAMED("string", "io.debezium.time.ZonedTimestamp"), "\"infinity\"", "timestamp");
+	expect_refusal(NAMED("int64", "io.debezium.time.NanoTime"), "1", "nanoseconds");
+}
+
+static void
+the_placeholder_is_never_stored(void **state)
+{
+	const char *reason = "placeholder in place of the unchanged value of column \"v\"";
+
+	expect_refusal("\"type\":\"string\"", UNAVAILABLE, reason);
+	expect_refusal("\"type\":\"bytes\"", "\"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==\"", reason);
+	expect_refusal(ARRAY_OF("\"type\":\"string\""), "[" UNAVAILABLE "]", reason);
+	expect_refusal(ARRAY_OF(NAMED("string", "io.debezium.data.Uuid")),
+				   "[\"b68a35a7-17ad-35b3-af2a-ae46edb4545a\"]", reason);
+	expect_refusal(ARRAY_OF("\"type\":\"int32\""),
+				   "[95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,105,108,97,98,108,"
+				   "101,95,118,97,108,117,101]",
+				   reason);
+	expect_refusal("\"type\":\"struct\",\"fields\":[{\"field\":\"wkb\",\"type\":\"bytes\"}]",
+				   "{\"wkb\":\"AQEAACDmEAAAAAAA/IPXl8EAAAD8g9eXwQ==\"}", reason);
+	expect_refusal("\"type\":\"bytes\"", "\"AQEAACDmEAAADCHn/f9/ZkAYQs77/39WQA==\"", reason);
+	expect_encoding(
+		(Encoding){DEBEZIUM, BY_ID,
+				   .records = TEXTS(EVENT("u", "null", "{\"id\":1,\"v\":" UNAVAILABLE "}"),
+									EVENT("d", "{\"id\":1,\"v\":" UNAVAILABLE "}", "null"))},
+		"id:long#1 v:string", "-{1,null}");
+}
+
+static void
+avro_events_are_read_by_the_same_rules(void **state)
+{
+	Encoded result = encode_despite_each_failure((Encoding){
+		DEBEZIUM, BY_ID, .format = URSA_FORMAT_REGISTRY,
+		.schemas = TEXTS(
+			"{\"type\":\"record\",\"name\":\"Envelope\",\"fields\":[{\"name\":\"before\",\"type\":["
+			"\"null\",{\"type\":\"record\",\"name\":\"Value\",\"fields\":[{\"name\":\"id\","
+			"\"type\":\"int\"},"
+			"{\"name\":\"at\",\"type\":{\"type\":\"long\",\"connect.name\":\"io.debezium.time."
+			"Timestamp\"}}]}]},"
+			"{\"name\":\"after\",\"type\":[\"null\",\"Value\"]},"
+			"{\"name\":\"source\",\"type\":{\"type\":\"map\",\"values\":\"string\"}},"
+			"{\"name\":\"op\",\"type\":\"string\"}]}",
+			"\"int\""),
+		.records = TEXTS("0#00 00000065 00 020204 02 0261 0262 00 0263",
+						 "0#00 00000065 020204 020206 00 0275", "0#00 00000065 020200 00 00 0264",
+						 TOMBSTONE, "0#00 00000065 00 00 00 0274", "0#00 00000065 00 00 00",
+						 "0#00 00000066 02"),
+		.keys = TEXTS(NO_KEY, NO_KEY, NO_KEY, "0#00 00000066 12", NO_KEY, NO_KEY, NO_KEY)});
+
+	assert_string_equal(result.schema, "id:int#1 at:timestamp");
+	assert_string_equal(result.rows, "+{1,2000} +{1,3000} -{1,null} -{9,null} *{null,null}");
+	assert_contains(result.rejects, "5 MESSAGE_PARSE_FAILED");
+	assert_contains(result.rejects, "6 MESSAGE_BAD_SCHEMA");
+}
+
+int
+main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(each_operation_takes_its_own_row),
+		cmocka_unit_test(a_primary_key_is_taken_from_the_row_before_a_delete),
+		cmocka_unit_test(what_is_no_change_event_is_a_bad_record),
+		cmocka_unit_test(a_wrapper_brings_the_types_and_their_changes),
+		cmocka_unit_test(decimals_and_times_have_their_column_types),
+		cmocka_unit_test(the_placeholder_is_never_stored),
+		cmocka_unit_test(avro_events_are_read_by_the_same_rules),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
