@@ -56,7 +56,7 @@ $(shlib) $(DATA_built) build/sanitized/lower.a: .EXTRA_PREREQS = build/facts/sou
 # The lower half, alone and under the sanitizers: unit tests, and the programs that pytest drives.
 
 LOWER_LAYERS := $(wildcard $(addprefix src/,source serde sink format io base))
-LOWER_SOURCES := $(sort $(shell find $(LOWER_LAYERS) -name '*.c'))
+LOWER_SOURCES := $(filter-out $(LEFT_OUT),$(sort $(shell find $(LOWER_LAYERS) -name '*.c')))
 UNIT_SUPPORT := $(wildcard test/unit/support/*.c)
 UNIT_PROGRAMS := $(patsubst %.c,build/sanitized/%,$(wildcard test/unit/test_*.c))
 DRIVER_PROGRAMS := $(patsubst %.c,build/sanitized/%,$(wildcard test/drivers/*.c))

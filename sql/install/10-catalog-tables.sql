@@ -42,7 +42,7 @@ CREATE TABLE _namespaces (
 
 CREATE TABLE _streams (
     id serial PRIMARY KEY,
-    uuid uuid NOT NULL DEFAULT gen_random_uuid(),
+    uuid uuid NOT NULL,
     namespace_id int NOT NULL,
     name text NOT NULL,
     options jsonb NOT NULL,

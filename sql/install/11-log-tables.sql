@@ -47,7 +47,7 @@ CREATE TABLE _log_index (
     PRIMARY KEY (stream_id, partition, end_offset)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 
--- A lane is a partition, or -1 for the stream's replayed dead letters.
+-- A lane is a partition, -1 for the stream's replayed dead letters, or less for a receipt.
 CREATE TABLE _lanes (
     stream_id int,
     lane int,
@@ -57,20 +57,12 @@ CREATE TABLE _lanes (
     earliest_position bigint NOT NULL DEFAULT 0,
     end_position bigint NOT NULL DEFAULT 0,
     marker_attempt uuid,                    -- whose marker the table should hold
+    -- The rest is for Kafka, where an end_offset of -1 is that of a partition that is gone.
+    assigned boolean NOT NULL DEFAULT true, -- to this server
+    waiting_since timestamptz,              -- no undelivered record is older
+    end_when_cut bigint,
+    witness_offset bigint,                  -- the last record delivered; see KafkaWitness
+    witness_hash bigint,
     PRIMARY KEY (stream_id, lane)
 ) WITH (fillfactor = 50);
-
--- What each lane has numbered and not delivered.
-CREATE VIEW _backlog AS
-SELECT l.stream_id, l.lane, l.committed_offset, l.end_offset,
-       l.end_offset - l.committed_offset AS records,
-       coalesce(l.end_position - next.first_position, 0) AS bytes,
-       next.appended_at AS oldest
-FROM _lanes l
-LEFT JOIN LATERAL (SELECT i.first_position, i.appended_at
-                   FROM _log_index i
-                   WHERE (i.stream_id, i.partition) = (l.stream_id, l.lane)
-                     AND i.end_offset > l.committed_offset
-                   ORDER BY i.end_offset LIMIT 1) next ON true
-WHERE l.end_offset > l.committed_offset;
 

@@ -6,6 +6,7 @@ CREATE TABLE _deliveries (
     home text NOT NULL,                     -- differs from _home after a restore
     epoch bigint NOT NULL DEFAULT 1,        -- grows whenever the stream is moved
     table_epoch bigint NOT NULL DEFAULT 1,  -- attempts before it say nothing of today's table
+    offsets_since timestamptz NOT NULL DEFAULT '-infinity', -- older dead letters are of a former topic
     paused boolean NOT NULL DEFAULT false,
     suspended boolean NOT NULL DEFAULT false,
     error jsonb,                            -- message, hint, code, sqlstate

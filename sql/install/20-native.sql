@@ -14,6 +14,8 @@ CREATE FUNCTION _check_encoding(job jsonb) RETURNS void
     STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_check_encoding';
 CREATE FUNCTION _sink_problem(job jsonb) RETURNS jsonb
     STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_sink_problem';
+CREATE FUNCTION _can_share(job jsonb) RETURNS boolean
+    STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_can_share';
 CREATE FUNCTION _probe_catalog(job jsonb) RETURNS TABLE (check_name text, ok boolean, detail text)
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_probe_catalog';
 CREATE FUNCTION _resolve_from_task_properties(namespace text, stream text, properties jsonb)
@@ -27,6 +29,17 @@ CREATE FUNCTION _validate_registry(connection jsonb) RETURNS void
 CREATE FUNCTION _registry_problem(connection jsonb) RETURNS jsonb
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_registry_problem';
 
+CREATE FUNCTION _validate_kafka_config(config jsonb) RETURNS void
+    IMMUTABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_validate_kafka_config';
+CREATE FUNCTION _survey_kafka(connection jsonb, request jsonb) RETURNS jsonb
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_survey_kafka';
+CREATE FUNCTION _read_kafka(connection jsonb, topic text, partition int, from_offset bigint, end_offset bigint,
+                            max_records int)
+    RETURNS TABLE (record_offset bigint, event_time timestamptz, key bytea, value bytea, headers bytea)
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_read_kafka';
+
+CREATE FUNCTION _headers(stored bytea) RETURNS jsonb
+    STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_headers';
 CREATE FUNCTION _log_read(stream_id int, partition int, from_offset bigint, end_offset bigint)
     RETURNS TABLE (record_offset bigint, event_time timestamptz, key bytea, value bytea, headers bytea)
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_log_read';

@@ -7,6 +7,10 @@ BEGIN
 END
 $$;
 
+-- Does nothing for NULL.
+CREATE FUNCTION _raise_problem(problem jsonb) RETURNS void STRICT
+RETURN _raise(problem ->> 'sqlstate', problem ->> 'message', problem ->> 'hint');
+
 CREATE FUNCTION _is_admin(role oid) RETURNS boolean STABLE
 RETURN pg_has_role(role, coalesce(to_regrole('ursa_mat_admin')::oid, 0), 'USAGE');
 
@@ -50,6 +54,10 @@ RETURN _is_admin(role)
     OR EXISTS (SELECT FROM _catalog_grants g
                WHERE g.catalog = _may_use_catalog.catalog
                  AND pg_has_role(_may_use_catalog.role, g.role::oid, 'USAGE'));
+
+-- NULL if the role has been dropped.
+CREATE FUNCTION _namespace_owner(namespace int) RETURNS oid STABLE
+RETURN (SELECT p.oid FROM _namespace_owners o JOIN pg_roles p ON p.oid = o.role WHERE o.namespace_id = namespace);
 
 -- A namespace that the caller manages.
 CREATE FUNCTION _namespace(namespace text) RETURNS _namespaces

@@ -13,13 +13,19 @@ RETURN EXISTS (SELECT FROM _connection_keys(catalog_type) k
 CREATE FUNCTION _format(s _streams) RETURNS text IMMUTABLE
 RETURN coalesce(s.options ->> 'format', 'JSON');
 
+-- The Kafka cluster whose schema registry a stream uses, or NULL.
+CREATE FUNCTION _registry_cluster(options jsonb) RETURNS text IMMUTABLE
+RETURN coalesce(options ->> 'schemaRegistry',
+                CASE WHEN 'REGISTRY' IN (options ->> 'format', options ->> 'keyFormat')
+                     THEN options #>> '{source,cluster}' END);
+
 -- It holds the registry's secrets, so it is never stored.
 CREATE FUNCTION _stream_document(s _streams) RETURNS jsonb STABLE
 RETURN jsonb_strip_nulls(jsonb_build_object(
     'id', s.uuid, 'namespace', (SELECT name FROM _namespaces WHERE id = s.namespace_id),
     'name', s.name, 'topic', _logical_name(s), 'options', s.options, 'properties', s.properties,
     'schemaRegistry', (SELECT schema_registry || jsonb_build_object('registration', registration)
-                       FROM _kafka_clusters WHERE name = s.options ->> 'schemaRegistry')));
+                       FROM _kafka_clusters WHERE name = _registry_cluster(s.options))));
 
 -- All that a sink is told.  It holds secrets, so it is never stored.  A catalog
 -- that the fallback made up takes its connection from the server's settings.
@@ -81,6 +87,10 @@ BEGIN
           AND NOT EXISTS (SELECT FROM _streams WHERE namespace_id = s.namespace_id AND name = dlq) THEN
         RETURN _problem(format('dlqTopic names the stream "%s", which does not exist', dlq),
                         'Create it in the same namespace with ursa_mat.create_stream().', '42704');
+    ELSIF EXISTS (SELECT FROM _streams x JOIN _topics t ON t.stream_id = x.id
+                  WHERE x.namespace_id = s.namespace_id AND x.name = dlq) THEN
+        RETURN _problem(format('dlqTopic names the stream "%s", which reads from Kafka', dlq),
+                        'Name a stream of the log; nothing is ever written to Kafka.', '42809');
     END IF;
     RETURN NULL;
 END
@@ -90,8 +100,7 @@ $$;
 CREATE FUNCTION _policy_problem(s _streams, r jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    owner oid := (SELECT o.role FROM _namespace_owners o JOIN pg_roles p ON p.oid = o.role
-                  WHERE o.namespace_id = s.namespace_id);
+    owner oid := _namespace_owner(s.namespace_id);
     stray text := (SELECT min(key) FROM jsonb_object_keys(r #> '{policy,connectionOverrides}') key
                    WHERE NOT _is_connection_key(r ->> 'type', key));
 BEGIN
@@ -103,7 +112,8 @@ BEGIN
                         _suggest(stray, ARRAY(SELECT name FROM _connection_keys(r ->> 'type'))));
     END IF;
     RETURN coalesce(_ownership_problem(s.namespace_id, r ->> 'catalog', r -> 'table'),
-                    _registry_access_problem(s.options ->> 'schemaRegistry', owner, s.registry_by_admin),
+                    _registry_access_problem(_registry_cluster(s.options), owner, s.registry_by_admin),
+                    _topic_problem(s, r),
                     _framework_problem(s, r #> '{policy,framework}'),
                     _sink_problem(_job(s, r)));
 END
@@ -134,10 +144,17 @@ BEGIN
     SET catalog = r ->> 'catalog', table_namespace = r #>> '{table,namespace}',
         table_name = r #>> '{table,name}', start = new_start
     WHERE stream_id = b.stream_id;
-    PERFORM _move(b.stream_id, '{"position": "EARLIEST"}' || new_start);
     UPDATE _lanes SET marker_attempt = NULL WHERE stream_id = b.stream_id;
 
-    trouble := _gap_problem(b.stream_id);
+    -- Binding contacts nothing, so a topic's offsets are left to the next survey.
+    UPDATE _topics SET start = new_start WHERE stream_id = b.stream_id;
+    IF FOUND THEN
+        PERFORM _move(b.stream_id, '{"position": "EARLIEST"}');
+        trouble := (SELECT error FROM _deliveries JOIN _topics USING (stream_id) WHERE stream_id = b.stream_id AND replaced);
+    ELSE
+        PERFORM _move(b.stream_id, '{"position": "EARLIEST"}' || new_start);
+        trouble := _gap_problem(b.stream_id);
+    END IF;
     UPDATE _deliveries
     SET table_id = NULL, table_location = NULL, metadata_location = NULL, last_commit_at = NULL,
         table_epoch = epoch, adopt = NULL, accept = NULL, failures = 0, crashes = 0, retry_at = NULL,

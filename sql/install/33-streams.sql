@@ -38,7 +38,8 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION _check_stream(s _streams, old_cluster text) RETURNS void
+-- "old" is NULL for a new stream.
+CREATE FUNCTION _check_stream(s _streams, old _streams) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     options jsonb := jsonb_strip_nulls(s.options);
@@ -52,14 +53,14 @@ BEGIN
                        'invalid stream options: $.partitions must be between 1 and 1024',
                        'Correct the value, or leave it out.');
     END IF;
-    unsupported := CASE WHEN options -> 'source' <> '{"type": "LOG"}' THEN 'a Kafka source'
-                        WHEN options ? 'archive' THEN 'an archive' END;
+    unsupported := CASE WHEN options ? 'archive' THEN 'an archive' END;
     IF unsupported IS NOT NULL THEN
         PERFORM _raise('feature_not_supported',
                        format('this version of ursa_mat cannot give a stream %s', unsupported),
                        'Leave the option out.');
     END IF;
-    PERFORM _check_stream_registry(s, old_cluster);
+    PERFORM _check_source(s, old);
+    PERFORM _check_stream_registry(s, _registry_cluster(old.options));
     PERFORM _check_encoding(jsonb_build_object('stream', _stream_document(s)));
 END
 $$;
@@ -67,7 +68,8 @@ $$;
 CREATE FUNCTION _add_lanes(s _streams) RETURNS void
 BEGIN ATOMIC
     INSERT INTO _lanes (stream_id, lane)
-    SELECT s.id, generate_series(-1, coalesce((s.options ->> 'partitions')::int, 1) - 1)
+    SELECT s.id, generate_series(-1, CASE WHEN s.options #>> '{source,type}' = 'KAFKA' THEN -1
+                                          ELSE coalesce((s.options ->> 'partitions')::int, 1) - 1 END)
     ON CONFLICT DO NOTHING;
 END;
 
@@ -77,6 +79,34 @@ RETURN ARRAY(SELECT s.id FROM _streams s JOIN _bindings b ON b.stream_id = s.id
              WHERE s.namespace_id = dlq.namespace_id
                AND b.resolution #>> '{policy,framework,errorHandling,dlqTopic}' = dlq.name);
 
+-- Returns NULL if the name is taken.
+CREATE FUNCTION _insert_stream(namespace int, stream text, new_options jsonb, new_properties jsonb) RETURNS _streams
+LANGUAGE plpgsql AS $$
+DECLARE
+    s _streams;
+BEGIN
+    INSERT INTO _streams (uuid, namespace_id, name, options, properties)
+    VALUES (_stream_uuid(new_options), namespace, stream, new_options, new_properties)
+    ON CONFLICT (namespace_id, name) DO NOTHING RETURNING * INTO s;
+    RETURN s;
+END
+$$;
+
+-- Gives a new stream its other rows.  The caller binds it.
+CREATE FUNCTION _set_up_stream(s _streams, by_admin boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE _installation SET in_use = true WHERE NOT in_use;
+    UPDATE _streams SET registry_by_admin = by_admin WHERE id = s.id AND registry_by_admin <> by_admin;
+    INSERT INTO _bindings (stream_id) VALUES (s.id);
+    INSERT INTO _deliveries (stream_id, home) SELECT s.id, home FROM _home;
+    PERFORM _add_lanes(s);
+    IF _source(s.options) ->> 'type' = 'KAFKA' THEN
+        PERFORM _add_topic(s, by_admin);
+    END IF;
+END
+$$;
+
 CREATE FUNCTION _api_create_stream(namespace text, stream text, new_options jsonb,
                                    new_properties jsonb, if_not_exists boolean) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -85,22 +115,16 @@ DECLARE
     s _streams;
 BEGIN
     PERFORM _check_name('stream', stream);
-    INSERT INTO _streams (namespace_id, name, options, properties)
-    VALUES (n.id, stream, coalesce(new_options, '{}'), coalesce(new_properties, '{}'))
-    ON CONFLICT (namespace_id, name) DO NOTHING RETURNING * INTO s;
-    IF NOT FOUND AND if_not_exists THEN
+    s := _insert_stream(n.id, stream, coalesce(new_options, '{}'), coalesce(new_properties, '{}'));
+    IF s.id IS NULL AND if_not_exists THEN
         RETURN;
-    ELSIF NOT FOUND THEN
+    ELSIF s.id IS NULL THEN
         PERFORM _raise('duplicate_object',
                        format('stream "%s" already exists in namespace "%s"', stream, namespace),
                        'Choose another name, or pass if_not_exists => true.');
     END IF;
     PERFORM _check_stream(s, NULL);
-
-    UPDATE _installation SET in_use = true WHERE NOT in_use;
-    INSERT INTO _bindings (stream_id) VALUES (s.id);
-    INSERT INTO _deliveries (stream_id, home) SELECT s.id, home FROM _home;
-    PERFORM _add_lanes(s);
+    PERFORM _set_up_stream(s, _is_admin(_caller()));
     PERFORM _bind_streams(s.id || _streams_feeding(s));
 END
 $$;
@@ -112,12 +136,12 @@ DECLARE
     n _namespaces := _lock_namespace(namespace);
     s _streams := _stream(namespace, stream);
     had int := (SELECT partitions FROM _bindings WHERE stream_id = s.id);
-    old_cluster text := s.options ->> 'schemaRegistry';
+    old _streams := s;
 BEGIN
     UPDATE _streams
     SET options = coalesce(new_options, options), properties = coalesce(new_properties, properties)
     WHERE id = s.id RETURNING * INTO s;
-    PERFORM _check_stream(s, old_cluster);
+    PERFORM _check_stream(s, old);
     IF coalesce((s.options ->> 'partitions')::int, 1) < had THEN
         PERFORM _raise('invalid_parameter_value',
                        format('cannot reduce the %s partitions of stream "%s"', had, stream),

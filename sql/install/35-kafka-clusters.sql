@@ -18,26 +18,27 @@ BEGIN
 END
 $$;
 
--- Why a role cannot use a cluster's registry, or NULL.
-CREATE FUNCTION _registry_access_problem(cluster_name text, role_id oid, by_admin boolean) RETURNS jsonb STABLE
+CREATE FUNCTION _cluster_access_problem(cluster_name text, role_id oid, by_admin boolean) RETURNS jsonb STABLE
 RETURN CASE
-    WHEN cluster_name IS NULL THEN NULL
     WHEN NOT by_admin AND _is_admin(role_id) IS NOT TRUE
          AND NOT EXISTS (SELECT FROM _kafka_cluster_grants g
                          WHERE g.cluster = cluster_name AND pg_has_role(role_id, g.role::oid, 'USAGE'))
     THEN _problem(format('permission denied for Kafka cluster "%s"', cluster_name),
-                  'Have it granted to the namespace''s owner with ursa_mat.grant_kafka_cluster().', '42501')
+                  'Have it granted to the namespace''s owner with ursa_mat.grant_kafka_cluster().', '42501') END;
+
+-- Why a role cannot use a cluster's registry, or NULL.
+CREATE FUNCTION _registry_access_problem(cluster_name text, role_id oid, by_admin boolean) RETURNS jsonb STABLE
+RETURN CASE WHEN cluster_name IS NOT NULL THEN coalesce(_cluster_access_problem(cluster_name, role_id, by_admin), CASE
     WHEN NOT EXISTS (SELECT FROM _kafka_clusters WHERE name = cluster_name AND schema_registry IS NOT NULL)
     THEN _problem(format('there is no Kafka cluster "%s" with a schema registry', cluster_name),
-                  'Register one with ursa_mat.register_kafka_cluster().', '42704') END;
+                  'Register one with ursa_mat.register_kafka_cluster().', '42704') END) END;
 
 -- Checks the options that concern a registry, and notes on whose authority a new one is named.
 CREATE FUNCTION _check_stream_registry(s _streams, old_cluster text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    cluster_name text := s.options ->> 'schemaRegistry';
+    cluster_name text := _registry_cluster(s.options);
     framed boolean := 'REGISTRY' IN (_format(s), coalesce(s.options ->> 'keyFormat', 'BYTES'));
-    trouble jsonb;
 BEGIN
     IF s.options ->> 'keyFormat' IN ('AVRO', 'PROTOBUF') THEN
         PERFORM _raise('feature_not_supported',
@@ -55,10 +56,7 @@ BEGIN
     END IF;
 
     IF cluster_name IS DISTINCT FROM old_cluster THEN
-        trouble := _registry_access_problem(cluster_name, _caller(), false);
-        IF trouble IS NOT NULL THEN
-            PERFORM _raise(trouble ->> 'sqlstate', trouble ->> 'message', trouble ->> 'hint');
-        END IF;
+        PERFORM _raise_problem(_registry_access_problem(cluster_name, _caller(), false));
         UPDATE _streams SET registry_by_admin = _is_admin(_caller()) WHERE id = s.id;
     END IF;
 END
@@ -68,7 +66,9 @@ CREATE FUNCTION _bind_kafka_cluster(cluster_name text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM _lock_all_namespaces();
-    PERFORM _bind_streams(ARRAY(SELECT id FROM _streams WHERE options ->> 'schemaRegistry' = cluster_name));
+    PERFORM _bind_streams(ARRAY(SELECT id FROM _streams
+                                WHERE cluster_name IN (options ->> 'schemaRegistry', options #>> '{source,cluster}')));
+    DELETE FROM _surveys WHERE cluster = cluster_name;  -- whatever its last one found, the next is due
 END
 $$;
 
@@ -82,6 +82,7 @@ BEGIN
     config := coalesce(config, '{}');
     schema_registry := nullif(schema_registry, 'null');
     PERFORM _check_document('config', config, '{"*": "string"}');
+    PERFORM _validate_kafka_config(config);
     IF schema_registry IS NOT NULL THEN
         PERFORM _check_document('schema registry', schema_registry, _registry_shape());
         PERFORM _validate_registry(schema_registry);
@@ -141,14 +142,24 @@ CREATE FUNCTION _api_check_kafka_cluster(cluster_name text)
 RETURNS TABLE (check_name text, ok boolean, detail text)
 LANGUAGE plpgsql AS $$
 DECLARE
+    k _kafka_clusters;
     registry jsonb;
+    answer jsonb;
     trouble jsonb;
 BEGIN
     PERFORM _require_admin('check a Kafka cluster');
-    registry := (_kafka_cluster(cluster_name)).schema_registry;
+    k := _kafka_cluster(cluster_name);
+    IF _broker_access_problem(k.name, NULL, true) IS NULL THEN
+        answer := _survey_kafka(_kafka_connection(k.name), '{"list": true}');
+    END IF;
+    registry := k.schema_registry;
     trouble := _registry_problem(registry);
     RETURN QUERY VALUES
-        ('brokers', NULL::boolean, 'not checked: this version of ursa_mat does not read from Kafka'),
+        ('brokers', NOT answer ? 'problem',
+         CASE WHEN answer IS NULL THEN 'not checked: the cluster has no bootstrap.servers'
+              WHEN answer ? 'problem' THEN format('%s. %s', answer #>> '{problem,message}', answer #>> '{problem,hint}')
+              ELSE format('the connection is accepted; brokers: %s, topics: %s',
+                          answer -> 'brokers', jsonb_array_length(answer -> 'listing')) END),
         ('schema_registry', CASE WHEN registry IS NOT NULL THEN trouble IS NULL END,
          CASE WHEN registry IS NULL THEN 'not checked: the cluster has none'
               WHEN trouble IS NULL THEN format('"%s" answers, and accepts the connection', registry ->> 'url')

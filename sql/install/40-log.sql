@@ -120,6 +120,12 @@ BEGIN
                        'Leave them out to read the first 100 records.');
     END IF;
 
+    IF EXISTS (SELECT FROM _topics WHERE stream_id = s.id) THEN
+        RETURN QUERY SELECT r.record_offset, r.event_time, r.key, r.value, _headers(r.headers)
+                     FROM _read_topic(s, partition, from_offset, max_records) r;
+        RETURN;
+    END IF;
+
     -- What has been committed should be there to read.  Numbering it here locks the
     -- stream until the transaction ends, so that is for when no worker comes.
     IF _await(s.id, '2 s', true) > 0 AND _is_short_transaction() THEN
@@ -131,7 +137,7 @@ BEGIN
     l := _lane(s, partition);
     from_offset := least(greatest(from_offset, l.earliest_offset), l.end_offset);
     RETURN QUERY
-    SELECT r.record_offset, r.event_time, r.key, r.value, convert_from(r.headers, 'UTF8')::jsonb
+    SELECT r.record_offset, r.event_time, r.key, r.value, _headers(r.headers)
     FROM _log_read(s.id, partition, from_offset, least(from_offset + max_records, l.end_offset)) r;
 END
 $$;
@@ -208,6 +214,9 @@ DECLARE
 BEGIN
     IF d.home <> (SELECT home FROM _home) THEN
         PERFORM _raise('object_not_in_prerequisite_state', _restored() ->> 'message', _restored() ->> 'hint');
+    END IF;
+    IF EXISTS (SELECT FROM _topics WHERE stream_id = d.stream_id) THEN
+        RETURN 0;
     END IF;
     PERFORM _announce_trim();
     RETURN _trim(d.stream_id, 'infinity', 0);

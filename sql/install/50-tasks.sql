@@ -1,16 +1,19 @@
 -- When a stream is due, cutting its tasks, and claiming them.
 
--- Works out when each of these locked streams should next be delivered.
+-- Works out when each of these locked streams should next be delivered.  Another
+-- server's backlog is a reason to look at the table now and then.
 CREATE FUNCTION _schedule(streams int[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE _deliveries d
     SET due_at = (
         SELECT CASE WHEN count(*) = 0 OR d.paused OR d.suspended OR b.paused OR NOT b.deliverable THEN NULL
-                    WHEN bool_or(k.lane = -1) OR sum(k.records) >= b.batch_size OR sum(k.bytes) >= 67108864
+                    WHEN bool_or(k.lane = -1) OR sum(k.records) FILTER (WHERE k.assigned) >= b.batch_size
+                         OR sum(k.bytes) FILTER (WHERE k.assigned) >= 67108864
                          OR EXISTS (SELECT FROM _tasks t WHERE t.stream_id = d.stream_id)
                     THEN now()
-                    ELSE min(k.oldest) + b.commit_interval END
+                    ELSE min(CASE WHEN k.assigned THEN k.oldest ELSE greatest(k.oldest, d.served_at) END)
+                         + b.commit_interval END
         FROM _backlog k WHERE k.stream_id = d.stream_id)
     FROM _bindings b
     WHERE d.stream_id = ANY (streams) AND b.stream_id = d.stream_id;
@@ -25,6 +28,10 @@ DECLARE
     k _backlog;
     cut bigint;
 BEGIN
+    IF EXISTS (SELECT FROM _topics WHERE stream_id = b.stream_id) THEN
+        PERFORM _cut_topic_tasks(b.stream_id, records_left, bytes_left);
+        RETURN;
+    END IF;
     FOR k IN SELECT * FROM _backlog WHERE stream_id = b.stream_id ORDER BY oldest NULLS FIRST, lane LOOP
         cut := least(k.end_offset, k.committed_offset + records_left);
         IF k.lane = -1 THEN
@@ -75,6 +82,7 @@ DECLARE
     s _streams := (SELECT x FROM _streams x WHERE id = d.stream_id);
     b _bindings := (SELECT x FROM _bindings x WHERE stream_id = d.stream_id);
     trouble jsonb := _ownership_problem(s.namespace_id, b.catalog, b.resolution -> 'table');
+    receipt int := (SELECT receipt_lane FROM _topics WHERE stream_id = d.stream_id);
     a _attempts;
 BEGIN
     IF d.attempt_id IS NOT NULL THEN
@@ -93,11 +101,14 @@ BEGIN
         RETURN NULL;
     END IF;
 
+    IF receipt IS NOT NULL THEN
+        DELETE FROM _tasks WHERE stream_id = s.id;  -- their lanes may be another server's by now
+    END IF;
     IF NOT EXISTS (SELECT FROM _tasks WHERE stream_id = s.id) THEN
         PERFORM _cut_tasks(b, max_bytes);
     END IF;
     INSERT INTO _attempts (stream_id, epoch, ranges)
-    SELECT s.id, d.epoch, jsonb_object_agg(lane, ARRAY[start_offset, end_offset])
+    SELECT s.id, d.epoch, coalesce(jsonb_object_agg(lane, ARRAY[start_offset, end_offset]), '{}')
     FROM _tasks WHERE stream_id = s.id RETURNING * INTO a;
 
     -- The delay counts only if this worker vanishes too.  It keeps a stream that
@@ -110,12 +121,14 @@ BEGIN
     RETURN jsonb_build_object(
         'job', _job(s, b.resolution), 'streamId', s.id, 'id', a.id, 'epoch', a.epoch,
         'tasks', (SELECT jsonb_agg(t ORDER BY lane) FROM _tasks t WHERE stream_id = s.id),
+        'source', _kafka_source(b), 'receiptLane', receipt, 'commits', d.commits,
+        'onlyLooks', a.ranges = '{}',
         'errorMode', _with_defaults(b.resolution -> 'policy') #> '{framework,errorHandling,mode}',
         'maxRetries', b.resolution #> '{policy,framework,commit,maxRetries}', 'failures', d.failures,
         'tableId', d.table_id, 'adopt', d.adopt IS NOT NULL, 'restarts', d.restarts,
         'deadLetterRoom', b.max_dead_letter_bytes - d.dead_letter_bytes,
         'markers', (SELECT jsonb_object_agg(lane, marker_attempt) FROM _lanes
-                    WHERE stream_id = s.id AND marker_attempt IS NOT NULL),
+                    WHERE stream_id = s.id AND marker_attempt IS NOT NULL AND lane = coalesce(receipt, lane)),
         'prepared', (SELECT jsonb_object_agg(id, '') FROM _prepared_attempts WHERE stream_id = s.id));
 END
 $$;
@@ -137,6 +150,7 @@ BEGIN
                         x.retry_at, now()) AS ready_at
         FROM _deliveries x NATURAL JOIN _home JOIN _bindings b USING (stream_id)
         WHERE x.due_at IS NOT NULL AND x.stream_id <> ALL (ARRAY(SELECT stream_id FROM _pool() WHERE stream_id > 0))
+          AND NOT EXISTS (SELECT FROM _topics t WHERE t.stream_id = x.stream_id AND t.problem IS NOT NULL)
         ORDER BY ready_at, x.served_at NULLS FIRST
     LOOP
         IF attempt IS NOT NULL OR candidate.ready_at > now() THEN

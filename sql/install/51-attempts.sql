@@ -119,6 +119,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     lanes text[] := ARRAY(SELECT jsonb_object_keys(a.ranges));
     same_table boolean := a.epoch >= d.table_epoch;
+    receipt int := (SELECT receipt_lane FROM _topics WHERE stream_id = a.stream_id);
 BEGIN
     -- A seek since the claim has the last word, but it never moves replays.
     UPDATE _lanes
@@ -128,6 +129,10 @@ BEGIN
     WHERE stream_id = a.stream_id AND lane = ANY (lanes::int[]);
     DELETE FROM _tasks WHERE stream_id = a.stream_id AND lane = ANY (lanes::int[]);
     PERFORM _merge_index_rows(l) FROM _lanes l WHERE stream_id = a.stream_id AND lane = ANY (lanes::int[]);
+    UPDATE _lanes SET marker_attempt = a.id WHERE (stream_id, lane) = (a.stream_id, receipt) AND same_table;
+    IF a.epoch = d.epoch AND EXISTS (SELECT FROM _topics WHERE stream_id = a.stream_id) THEN
+        PERFORM _note_topic_progress(a);
+    END IF;
     IF a.ranges ? '-1' THEN
         DELETE FROM _dead_letters WHERE stream_id = a.stream_id AND replay_offset < (a.ranges -> '-1' -> 1)::bigint;
     END IF;
@@ -139,7 +144,8 @@ BEGIN
             DELETE FROM _attempts WHERE stream_id = a.stream_id AND epoch < d.table_epoch RETURNING id),
         beaten AS (
             UPDATE _attempts SET state = 'lost', outcome = NULL
-            WHERE stream_id = a.stream_id AND epoch >= d.table_epoch AND state <> 'lost' AND ranges ?| lanes
+            WHERE stream_id = a.stream_id AND epoch >= d.table_epoch AND state <> 'lost'
+              AND (ranges ?| lanes OR receipt IS NOT NULL)
             RETURNING id)
         DELETE FROM _dead_letters
         WHERE stream_id = a.stream_id AND attempt_id = ANY (ARRAY(TABLE forgotten UNION ALL TABLE beaten));
@@ -241,11 +247,16 @@ BEGIN
     IF NOT (ending -> 'mayHaveLanded')::boolean THEN
         PERFORM _abandon(a, (ending -> 'wroteFiles')::boolean);
     END IF;
-    UPDATE _deliveries SET attempt_id = NULL, retry_at = NULL, restarts = restarts + 1 WHERE stream_id = stream;
+    UPDATE _deliveries
+    SET attempt_id = NULL, restarts = restarts + 1,
+        retry_at = CASE WHEN (ending -> 'onlyLooked')::boolean THEN clock_timestamp() + interval '250 ms' END
+    WHERE stream_id = stream;
     PERFORM _count(stream, ending -> 'counters'), _note_schema_changes(stream, ending -> 'schemaChanges');
 
-    IF a.epoch <> d.epoch THEN
-        NULL;   -- a failure says nothing about a stream that has been moved since
+    IF a.epoch <> d.epoch OR d.suspended THEN
+        NULL;   -- a failure says nothing about a stream that has been moved or stopped since
+    ELSIF _note_missing_records(d, ending -> 'error') THEN
+        NULL;
     ELSIF ending ? 'markers' AND d.accept IS NOT NULL THEN
         PERFORM _accept(stream, d.accept, ending -> 'markers');
     ELSIF ending ->> 'next' = 'suspend' THEN

@@ -11,10 +11,11 @@ SELECT d.stream_id,
        CASE WHEN d.home <> h.home OR b.problem IS NOT NULL OR d.suspended THEN 'SUSPENDED'
             WHEN d.paused OR b.paused THEN 'PAUSED'
             WHEN NOT b.deliverable THEN 'PENDING'
-            WHEN d.failures > 0 THEN 'DEGRADED'
+            WHEN d.failures > 0 OR coalesce(t.problem, t.group_problem) IS NOT NULL THEN 'DEGRADED'
             WHEN d.last_commit_at IS NULL THEN 'PENDING'
             ELSE 'RUNNING' END AS state,
-       CASE WHEN d.home <> h.home THEN _restored() ELSE coalesce(b.problem, d.error) END AS error,
+       CASE WHEN d.home <> h.home THEN _restored()
+            ELSE coalesce(b.problem, CASE WHEN d.suspended THEN d.error END, t.problem, t.group_problem, d.error) END AS error,
        CASE WHEN d.paused THEN _problem('it is paused', 'Call ursa_mat.resume().')
             WHEN b.paused THEN _problem('its policy pauses it', 'Set framework.paused to false.')
             WHEN b.resolution ->> 'type' = 'NONE'
@@ -23,7 +24,7 @@ SELECT d.stream_id,
             THEN _problem(b.resolution ->> 'reason',
                           'Give the stream or its namespace a policy that names a registered catalog; '
                           'ursa_mat.explain() shows what applies.') END AS hold
-FROM _deliveries d JOIN _bindings b USING (stream_id), (TABLE _home LIMIT 1) h;
+FROM _deliveries d JOIN _bindings b USING (stream_id) LEFT JOIN _topics t USING (stream_id), (TABLE _home LIMIT 1) h;
 
 CREATE FUNCTION _offset_at(l _lanes, moment timestamptz) RETURNS bigint
 BEGIN ATOMIC
@@ -49,7 +50,8 @@ BEGIN
              WHEN target ? 'timestamp' THEN _offset_at(l, _as_time(target -> 'timestamp'))
              ELSE (target -> 'offsets' -> lane::text)::bigint END,
         CASE target ->> 'position' WHEN 'EARLIEST' THEN earliest_offset WHEN 'LATEST' THEN end_offset END,
-        committed_offset)
+        committed_offset),
+        witness_offset = NULL, waiting_since = now()
     WHERE stream_id = stream AND lane >= 0;
     DELETE FROM _tasks WHERE stream_id = stream;
     PERFORM _recall_replays(stream, every => false);
@@ -59,15 +61,16 @@ $$;
 
 CREATE FUNCTION _gap_problem(stream int) RETURNS jsonb STABLE
 BEGIN ATOMIC
-    SELECT _problem(format('offsets %s to %s of partition %s are no longer in the log',
-                           committed_offset, earliest_offset - 1, lane),
+    SELECT _problem(format('offsets %s to %s of partition %s are no longer in the %s',
+                           committed_offset, earliest_offset - 1, lane,
+                           CASE WHEN stream IN (SELECT stream_id FROM _topics) THEN 'topic' ELSE 'log' END),
                     'Call ursa_mat.resume() with {"accept": "loss"} to start at the oldest record.', '55000')
-    FROM _lanes WHERE stream_id = stream AND committed_offset < earliest_offset ORDER BY lane LIMIT 1;
+    FROM _lanes WHERE stream_id = stream AND assigned AND committed_offset < earliest_offset ORDER BY lane LIMIT 1;
 END;
 
--- Settles a disagreement.  "duplicates" goes on from whichever of the table and
--- PostgreSQL is behind, and "loss" from whichever is ahead.
-CREATE FUNCTION _accept(stream int, answer text, markers jsonb) RETURNS void
+-- "duplicates" goes on from whichever of the table and PostgreSQL is behind, and
+-- "loss" from whichever is ahead.
+CREATE FUNCTION _move_to_markers(stream int, answer text, markers jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     l record;
@@ -109,6 +112,18 @@ BEGIN
     SET epoch = greatest(epoch, (SELECT max(m.epoch) FROM jsonb_to_recordset(markers) m(epoch bigint)))
     WHERE stream_id = stream;
     PERFORM _move(stream, jsonb_build_object('offsets', offsets));
+END
+$$;
+
+-- Settles a disagreement.
+CREATE FUNCTION _accept(stream int, answer text, markers jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF EXISTS (SELECT FROM _topics WHERE stream_id = stream AND receipt_lane IS NOT NULL) THEN
+        PERFORM _accept_shared(stream, answer);
+    ELSE
+        PERFORM _move_to_markers(stream, answer, markers);
+    END IF;
     UPDATE _deliveries
     SET table_epoch = epoch, adopt = markers, accept = answer, disagreement = NULL, suspended = false, error = NULL
     WHERE stream_id = stream;
@@ -133,10 +148,13 @@ DECLARE
     d _deliveries := _lock_delivery(s.id);
     here text := (SELECT home FROM _home);
     answer text := options ->> 'accept';
+    t _topics := (SELECT x FROM _topics x WHERE stream_id = s.id);
     trouble jsonb;
 BEGIN
     PERFORM _check_document('options', coalesce(options, '{}'), '{"accept": ["duplicates", "loss"]}');
-    IF answer IS NOT NULL AND d.disagreement IS NOT NULL THEN
+    IF t.stream_id IS NOT NULL AND (t.replaced OR d.disagreement IS NULL) AND _resume_topic(t, answer) THEN
+        UPDATE _deliveries SET accept = answer WHERE stream_id = s.id AND home <> here;
+    ELSIF answer IS NOT NULL AND d.disagreement IS NOT NULL THEN
         PERFORM _accept(s.id, answer, d.disagreement);
     ELSIF answer IS NOT NULL AND d.home <> here THEN
         UPDATE _deliveries SET accept = answer WHERE stream_id = s.id;
@@ -144,9 +162,10 @@ BEGIN
         RAISE NOTICE 'stream "%" agrees with its table, so there is nothing to accept', stream;
     END IF;
 
-    -- Any other disagreement is looked at again, in case the table was mended.
+    -- Any other disagreement is looked at again, in case the table was mended.  So is a
+    -- topic's gap, until an attempt has shown that the table lacks those records.
     trouble := _gap_problem(s.id);
-    IF trouble IS NOT NULL THEN
+    IF trouble IS NOT NULL AND (t.stream_id IS NULL OR d.error ->> 'code' = 'NO_SUCH_OFFSET') THEN
         PERFORM _raise('object_not_in_prerequisite_state', trouble ->> 'message', trouble ->> 'hint');
     END IF;
 
@@ -173,6 +192,9 @@ BEGIN
         PERFORM _raise('invalid_parameter_value', 'invalid target: it must have exactly one key',
                        'Give "position", "offsets" or "timestamp".');
     END IF;
+    IF EXISTS (SELECT FROM _topics JOIN _bindings USING (stream_id) WHERE stream_id = s.id AND catalog IS NOT NULL) THEN
+        target := _seek_target(s, target);
+    END IF;
     PERFORM _lock_delivery(s.id);
     IF (SELECT catalog FROM _bindings WHERE stream_id = s.id) IS NULL THEN
         PERFORM _raise('object_not_in_prerequisite_state', format('stream "%s" has no table yet', stream),
@@ -185,7 +207,8 @@ BEGIN
     PERFORM _number_entries(ARRAY[s.id]);
     PERFORM _move(s.id, target);
     FOR l IN SELECT * FROM _lanes WHERE stream_id = s.id
-             AND committed_offset NOT BETWEEN earliest_offset AND end_offset LOOP
+             AND committed_offset NOT BETWEEN earliest_offset AND end_offset
+             AND (jsonb_typeof(target -> 'offsets') = 'object' AND NOT target -> 'offsets' ? lane::text) IS NOT TRUE LOOP
         PERFORM _raise('numeric_value_out_of_range',
                        format('partition %s has no offset %s', l.lane, l.committed_offset),
                        format('Choose one from %s to %s.', l.earliest_offset, l.end_offset));
@@ -197,7 +220,7 @@ $$;
 
 -- One look at how a wait is going; _await calls it under ever newer snapshots and
 -- hands back what it returned.  The wait is first for the entries that were
--- pending at its start, and then for the offsets that they got.
+-- pending at its start, or for a survey of the topic, and then for the offsets that they got.
 CREATE FUNCTION _await_step(stream int, wait jsonb, numbering_only boolean) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -215,11 +238,12 @@ BEGIN
     END IF;
 
     wait := coalesce(wait, jsonb_build_object(
-        'letters', d.dead_letters_ever,
+        'letters', d.dead_letters_ever, 'since', clock_timestamp(),
         'entry', (SELECT coalesce(max(entry_id), 0) FROM _log_pending WHERE stream_id = stream)));
     IF NOT wait ? 'ends' THEN
         SELECT coalesce(sum(records), 0) INTO unnumbered
         FROM _log_pending WHERE stream_id = stream AND entry_id <= (wait -> 'entry')::bigint;
+        unnumbered := unnumbered + (NOT _is_surveyed_since(stream, (wait ->> 'since')::timestamptz))::int;
         IF unnumbered = 0 THEN
             wait := wait || jsonb_build_object('ends',
                 (SELECT jsonb_object_agg(lane, end_offset) FROM _lanes WHERE stream_id = stream));

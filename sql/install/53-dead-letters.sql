@@ -12,7 +12,7 @@ BEGIN
                    event_time)
     FROM (SELECT n.name AS namespace, l.dlq_topic, l.payload, l.key, l.partition, l.record_offset,
                  l.error_code, l.reason, l.event_time,
-                 coalesce(convert_from(l.headers, 'UTF8')::jsonb, '{}') AS headers
+                 coalesce(_headers(l.headers), '{}') AS headers
           FROM _dead_letters l, _streams dlq, _namespaces n
           WHERE (l.stream_id, l.attempt_id) = (s.id, attempt)
             AND (dlq.namespace_id, dlq.name) = (s.namespace_id, l.dlq_topic) AND dlq.id <> s.id
@@ -79,6 +79,7 @@ BEGIN
         DELETE FROM _dead_letters WHERE id = ANY (ARRAY(
             SELECT l.id FROM jsonb_each(a.ranges) r, _visible_dead_letters l
             WHERE (l.stream_id, l.partition) = (a.stream_id, r.key::int) AND l.attempt_id <> a.id
+              AND l.failed_at > (SELECT offsets_since FROM _deliveries WHERE stream_id = a.stream_id)
               AND l.record_offset >= (r.value -> 0)::bigint AND l.record_offset < (r.value -> 1)::bigint))
         RETURNING bytes)
     UPDATE _deliveries
@@ -96,7 +97,8 @@ BEGIN
         UPDATE _dead_letters d SET replay_offset = NULL FROM _lanes l
         WHERE d.stream_id = stream AND d.replay_offset IS NOT NULL
           AND (l.stream_id, l.lane) = (stream, d.partition)
-          AND (every OR d.record_offset >= greatest(l.committed_offset, l.earliest_offset))
+          AND (every OR d.record_offset >= greatest(l.committed_offset, l.earliest_offset)
+                        AND d.failed_at > (SELECT offsets_since FROM _deliveries WHERE stream_id = stream))
         RETURNING d.bytes)
     UPDATE _deliveries
     SET dead_letters = dead_letters + (SELECT count(*) FROM recalled),
@@ -117,7 +119,7 @@ BEGIN
     SELECT coalesce(array_agg(id ORDER BY id), '{}'), coalesce(sum(bytes), 0) INTO chosen, chosen_bytes
     FROM _visible_dead_letters v JOIN _lanes l ON (l.stream_id, l.lane) = (v.stream_id, v.partition)
     WHERE v.stream_id = s.id AND (every OR id = ANY (ids))
-      AND NOT (replay AND record_offset >= greatest(committed_offset, earliest_offset));
+      AND NOT (replay AND record_offset >= greatest(committed_offset, earliest_offset) AND failed_at > d.offsets_since);
 
     IF replay THEN
         UPDATE _dead_letters l SET replay_offset = lane.end_offset + c.n - 1

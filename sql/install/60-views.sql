@@ -54,11 +54,11 @@ COMMENT ON VIEW status IS 'each stream''s state, table and lag, and what to do i
 
 CREATE VIEW partitions WITH (security_barrier) AS
 SELECT m.namespace, m.stream, l.lane AS partition, l.earliest_offset, l.committed_offset,
-       l.end_offset + coalesce(p.records, 0) AS end_offset
+       l.end_offset + coalesce(p.records, 0) AS end_offset, l.assigned
 FROM _my_streams m JOIN _lanes l USING (stream_id)
 LEFT JOIN (SELECT stream_id, partition AS lane, sum(records) AS records FROM _log_pending GROUP BY 1, 2) p
     USING (stream_id, lane)
-WHERE l.lane >= 0;
+WHERE l.lane >= 0 AND l.end_offset >= 0;
 COMMENT ON VIEW partitions IS 'each partition''s oldest offset, the next to deliver, and the next to append';
 
 CREATE VIEW tasks WITH (security_barrier) AS
@@ -76,7 +76,7 @@ COMMENT ON VIEW commits IS 'each stream''s latest 1,000 table commits';
 
 CREATE VIEW dead_letters WITH (security_barrier) AS
 SELECT m.namespace, m.stream, l.id, l.partition, l.record_offset, l.catalog_type, l.dlq_topic, l.error_code,
-       l.reason, l.key, l.payload, convert_from(l.headers, 'UTF8')::jsonb AS headers, l.failed_at, l.event_time
+       l.reason, l.key, l.payload, _headers(l.headers) AS headers, l.failed_at, l.event_time
 FROM _my_streams m JOIN _visible_dead_letters l USING (stream_id);
 COMMENT ON VIEW dead_letters IS 'records that could not be stored, with their original bytes and the reason';
 

@@ -21,3 +21,9 @@ WHERE v.is_admin
               WHERE g.cluster = k.name AND pg_has_role(v.role, g.role::oid, 'USAGE'));
 COMMENT ON VIEW kafka_clusters IS 'Kafka clusters and their schema registries, with their secrets masked';
 
+CREATE VIEW subscriptions WITH (security_barrier) AS
+SELECT n.name AS namespace, s.cluster, s.topic_pattern, s.options, s.matched AS topics,
+       s.problem ->> 'message' AS last_error, s.problem ->> 'hint' AS hint
+FROM _subscriptions s JOIN _my_namespaces n ON n.id = s.namespace_id;
+COMMENT ON VIEW subscriptions IS 'patterns of Kafka topics that become streams, with the topics that match';
+

@@ -45,7 +45,7 @@ COMMENT ON FUNCTION revoke_kafka_cluster IS 'undoes grant_kafka_cluster, and sus
 CREATE FUNCTION check_kafka_cluster(name text)
     RETURNS TABLE (check_name text, ok boolean, detail text)
     LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_call';
-COMMENT ON FUNCTION check_kafka_cluster IS 'connects to a Kafka cluster''s schema registry, and says what to fix';
+COMMENT ON FUNCTION check_kafka_cluster IS 'connects to a Kafka cluster and its schema registry, and says what to fix';
 
 CREATE FUNCTION create_namespace(namespace text, owner text = NULL, if_not_exists boolean = false)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_call';
@@ -69,6 +69,14 @@ CREATE FUNCTION drop_stream(namespace text, stream text, force boolean = false,
         if_exists boolean = false)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_call';
 COMMENT ON FUNCTION drop_stream IS 'drops a stream, its log and its dead letters, but never its table';
+
+CREATE FUNCTION subscribe(namespace text, cluster text, topic_pattern text, options jsonb = '{}')
+    RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_call';
+COMMENT ON FUNCTION subscribe IS 'makes a stream for every Kafka topic that matches, now and later';
+
+CREATE FUNCTION unsubscribe(namespace text, cluster text, topic_pattern text)
+    RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_call';
+COMMENT ON FUNCTION unsubscribe IS 'undoes subscribe; the streams that it has made stay';
 
 CREATE FUNCTION grant_append(namespace text, stream text, role text)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_call';
@@ -103,7 +111,7 @@ CREATE FUNCTION read(namespace text, stream text, partition int = 0, from_offset
         max_records int = 100)
     RETURNS TABLE (record_offset bigint, event_time timestamptz, key bytea, value bytea, headers jsonb)
     LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_call';
-COMMENT ON FUNCTION read IS 'reads records from the log';
+COMMENT ON FUNCTION read IS 'reads records from the log or the topic';
 
 CREATE FUNCTION flush(namespace text, stream text, timeout interval = '1 min')
     RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_call';

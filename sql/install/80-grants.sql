@@ -29,7 +29,7 @@ GRANT USAGE ON SCHEMA ursa_mat TO PUBLIC;
 
 -- A view calls its functions as the role that reads it.  These give nothing away.
 GRANT EXECUTE ON FUNCTION _is_admin, _masked, _masked_policy, _connection_keys, _problem, _restored,
-    _pool, _pool_problem TO PUBLIC;
+    _headers, _pool, _pool_problem TO PUBLIC;
 
 DO $$
 DECLARE

@@ -139,6 +139,18 @@ ursa_mat_sink_problem(PG_FUNCTION_ARGS)
 	return jsonb_from_utf8(status_json(&status));
 }
 
+/* _can_share(job): whether several servers can write to its table. */
+SQL_FUNCTION(ursa_mat_can_share);
+Datum
+ursa_mat_can_share(PG_FUNCTION_ARGS)
+{
+	JobDescription *job = job_parse(document_from_jsonb(PG_GETARG_DATUM(0)));
+	const UrsaSinkFactory *factory = ursa_find_sink(job->catalog.type);
+
+	PG_RETURN_BOOL(factory != NULL && factory->can_share != NULL &&
+				   factory->can_share(&job->catalog));
+}
+
 static void
 collect_row(UrsaCheckReport *self, const char *name, bool ok, const char *detail)
 {

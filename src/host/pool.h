@@ -29,6 +29,7 @@
 typedef enum Chore
 {
 	CHORE_NUMBER, /* give pending entries their offsets */
+	CHORE_SURVEY, /* ask a Kafka cluster what is new */
 	CHORE_CLAIM,  /* deliver a stream that is due */
 	CHORE_TIDY,	  /* apply retention and reclaim space */
 	CHORE_TRIM,	  /* reclaim all the space that can be had */
@@ -66,7 +67,7 @@ typedef struct PoolWorker
 	Oid database;
 	pid_t pid;
 	Latch *latch;
-	int32 stream_id; /* reserved for it; 0 for none */
+	int32 stream_id; /* reserved for it; 0 for none, negative for a cluster's survey */
 	uint32 catalog_hash;
 	TimestampTz alone_until; /* it reruns an attempt that a crash interrupted */
 	char step[16];

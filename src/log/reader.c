@@ -168,6 +168,21 @@ return_record(const ReturnSetInfo *result, const UrsaRecord *record)
 		pfree(DatumGetPointer(values[2 + i]));
 }
 
+void
+chunk_return(const UrsaChunk *chunk, const ReturnSetInfo *result)
+{
+	for (int i = 0; i < chunk->count; i++)
+		return_record(result, &chunk->records[i]);
+}
+
+/* _headers(stored): a record's headers, as far as the database's encoding can hold them. */
+SQL_FUNCTION(ursa_mat_headers);
+Datum
+ursa_mat_headers(PG_FUNCTION_ARGS)
+{
+	return jsonb_from_utf8(text_to_cstring(PG_GETARG_BYTEA_PP(0)));
+}
+
 /* _log_read(stream_id, partition, from_offset, end_offset): the records as rows. */
 SQL_FUNCTION(ursa_mat_log_read);
 Datum
@@ -184,8 +199,7 @@ ursa_mat_log_read(PG_FUNCTION_ARGS)
 	{
 		UrsaChunk chunk = log_read(&request, &buffer);
 
-		for (int i = 0; i < chunk.count; i++)
-			return_record((ReturnSetInfo *) fcinfo->resultinfo, &chunk.records[i]);
+		chunk_return(&chunk, (ReturnSetInfo *) fcinfo->resultinfo);
 		request.from = chunk.next_offset;
 		CHECK_FOR_INTERRUPTS();
 	}

@@ -5,6 +5,8 @@
 #ifndef URSA_LOG_READER_H
 #define URSA_LOG_READER_H
 
+#include "nodes/execnodes.h"
+
 #include "base/buffer.h"
 #include "ursa_mat/service.h"
 
@@ -31,5 +33,8 @@ extern void chunk_buffer_init(ChunkBuffer *buffer, MemoryContext context);
  * connection.
  */
 extern UrsaChunk log_read(const ReadRequest *request, ChunkBuffer *buffer);
+
+/* Adds a chunk to a function's rows of offset, time, key, value and headers. */
+extern void chunk_return(const UrsaChunk *chunk, const ReturnSetInfo *result);
 
 #endif /* URSA_LOG_READER_H */

@@ -178,7 +178,8 @@ load(AppendTarget *target, const Extension *extension)
 		"  ARRAY(SELECT role::oid FROM _append_grants WHERE stream_id = s.id"
 		"    UNION SELECT role::oid FROM _namespace_owners WHERE namespace_id = n.id"
 		"    UNION SELECT oid FROM pg_roles WHERE rolname = 'ursa_mat_admin'),"
-		"  b.schema_version, _format(s) IN ('AVRO', 'PROTOBUF'), _format(s) = 'BYTES'"
+		"  b.schema_version, _format(s) IN ('AVRO', 'PROTOBUF'), _format(s) = 'BYTES',"
+		"  EXISTS (SELECT FROM _topics WHERE stream_id = s.id)"
 		" FROM _namespaces n JOIN _streams s ON s.namespace_id = n.id"
 		" JOIN _bindings b ON b.stream_id = s.id WHERE n.name = $1 AND s.name = $2",
 		QUERY_READ_LATEST,
@@ -190,6 +191,11 @@ load(AppendTarget *target, const Extension *extension)
 				errmsg("stream \"%s\" does not exist in namespace \"%s\"", target->name.stream,
 					   target->name.namespace),
 				errhint("Create it with ursa_mat.create_stream()."));
+	if (DatumGetBool(query_value(0, 9)))
+		ereport(
+			ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+			errmsg("cannot append to stream \"%s\", which reads from Kafka", target->name.stream),
+			errhint("Produce the record to its topic."));
 
 	caller = MemoryContextSwitchTo(cache_context);
 	roles = DatumGetArrayTypePCopy(query_value(0, 5));

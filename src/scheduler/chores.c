@@ -138,10 +138,15 @@ chores_run(bool settings_changed, UrsaStatus *status)
 	/* Entries can also arrive without a word, by logical replication for one. */
 	bool number_due = pool_take(CHORE_NUMBER) || tidy_due;
 
+	/* So do new streams of Kafka, and those who wait for one. */
+	bool survey_due = pool_take(CHORE_SURVEY) || number_due;
+
 	/* A claim follows whatever was due. */
 	pool_take(CHORE_CLAIM);
 	bound &= !settings_changed;
-	return (!number_due || number_entries(status)) && (bound || bind_to_settings(&bound, status)) &&
-		   (!tidy_due || tidy(status)) && (!trim_due || reclaim(CHORE_TRIM, status)) &&
+	return (groups_wait_ms() != 0 || groups_tend(status)) &&
+		   (!number_due || number_entries(status)) && (bound || bind_to_settings(&bound, status)) &&
+		   (!survey_due || survey_run(status)) && (!tidy_due || tidy(status)) &&
+		   (!trim_due || reclaim(CHORE_TRIM, status)) &&
 		   (tidying_is_planned() || look_at_installation(status));
 }

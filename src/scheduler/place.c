@@ -129,9 +129,12 @@ place_must_leave(void)
 	return leave;
 }
 
-/* Sleeps until something happens.  Returns false if the worker is no longer wanted. */
+/*
+ * Sleeps until something happens, or until a duty of this very worker's is due; -1 for
+ * none.  Returns false if the worker is no longer wanted.
+ */
 bool
-place_rest(void)
+place_rest(int64 duty_ms)
 {
 	bool timed_out = false;
 	bool wanted;
@@ -143,14 +146,16 @@ place_rest(void)
 		return false;
 
 	place_set_state(WORKER_IDLE);
-	timed_out = (WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-						   IDLE_TIMEOUT / MILLISECONDS, PG_WAIT_EXTENSION) &
-				 WL_TIMEOUT) != 0;
+	timed_out =
+		(WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+				   duty_ms >= 0 ? duty_ms : IDLE_TIMEOUT / MILLISECONDS, PG_WAIT_EXTENSION) &
+		 WL_TIMEOUT) != 0;
 	ResetLatch(MyLatch);
 
 	LWLockAcquire(pool->lock, LW_EXCLUSIVE);
 	wanted = my_worker->state != WORKER_LEAVING &&
-			 !(timed_out && my_worker->state == WORKER_IDLE && count_staying(MyDatabaseId) > 1);
+			 !(timed_out && duty_ms < 0 && my_worker->state == WORKER_IDLE &&
+			   count_staying(MyDatabaseId) > 1);
 	my_worker->state = wanted ? WORKER_AWAKE : WORKER_LEAVING;
 	LWLockRelease(pool->lock);
 	return wanted;

@@ -112,7 +112,8 @@ run_attempt(Attempt *attempt, UrsaStatus *status)
 	bool ended = true;
 
 	place_set_state(WORKER_BUSY);
-	allocator->limit = (size_t) settings.worker_memory_kb * 1024;
+	allocator->limit =
+		(size_t) settings.worker_memory_kb * 1024 - source_reserved_bytes(attempt->records);
 	runtime_clear_interruption();
 	current_attempt = attempt;
 	crash_note_attempt(attempt->identity.id);
@@ -210,8 +211,9 @@ work_once(void)
 	if (delivered)
 		return true;
 	take_invalidations();
+	source_rest();
 	pgstat_report_activity(STATE_IDLE, "");
-	return place_rest();
+	return place_rest(groups_wait_ms());
 }
 
 void

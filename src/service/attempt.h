@@ -10,7 +10,7 @@
 #include "nodes/pg_list.h"
 
 #include "catalog/job.h"
-#include "log/reader.h"
+#include "catalog/source.h"
 #include "ursa_mat/serde.h"
 
 /* It lives in the memory context that is current when it is claimed. */
@@ -32,10 +32,12 @@ typedef struct Attempt
 	UrsaMap markers;  /* lane -> the attempt that last won it */
 	UrsaMap prepared; /* the IDs of earlier attempts that may have landed */
 	bool adopt;
+	int32 receipt_lane; /* 0 unless other servers deliver the stream too */
+	bool only_looks;	/* at how far those have come */
 
 	/* Reading. */
 	UrsaRecordSource source;
-	ChunkBuffer buffer;
+	StreamSource *records;
 	const UrsaTask *task; /* that of the last chunk */
 	UrsaChunk chunk;
 
@@ -62,7 +64,7 @@ extern bool attempt_claim(const char *flushing, Attempt **attempt, int64 *wait_m
 extern void attempt_report_step(const char *step);
 
 /* read.c */
-extern void attempt_start_reading(Attempt *attempt);
+extern void attempt_start_reading(Attempt *attempt, Document *source);
 extern int64 attempt_max_bytes(void);
 
 /* record.c */

@@ -19,9 +19,12 @@
 Attempt *current_attempt = NULL;
 
 static void
-parse_tasks(Document *list, UrsaAttempt *identity)
+parse_tasks(Document *document, Attempt *attempt)
 {
-	UrsaTask *tasks = palloc(document_length(list) * sizeof(UrsaTask));
+	UrsaAttempt *identity = &attempt->identity;
+	Document *list = document_array(document, "tasks");
+	int64 commit_number = document_int(document, "commits", 0) + 1;
+	UrsaTask *tasks = palloc((document_length(list) + 1) * sizeof(UrsaTask));
 
 	identity->task_count = document_length(list);
 	for (int i = 0; i < identity->task_count; i++)
@@ -33,6 +36,12 @@ parse_tasks(Document *list, UrsaAttempt *identity)
 					   document_int(task, "end_offset", 0)};
 	}
 	identity->tasks = tasks;
+
+	attempt->receipt_lane = (int32) document_int(document, "receiptLane", 0);
+	attempt->only_looks = document_bool(document, "onlyLooks", false);
+	if (attempt->receipt_lane != 0 && identity->task_count > 0)
+		tasks[identity->task_count++] =
+			(UrsaTask){attempt->receipt_lane, commit_number, commit_number};
 }
 
 static Attempt *
@@ -59,8 +68,8 @@ parse_attempt(Document *document)
 		.adopt = document_bool(document, "adopt", false),
 	};
 	strlcpy(attempt->identity.id, document_string(document, "id"), URSA_UUID_SIZE);
-	parse_tasks(document_array(document, "tasks"), &attempt->identity);
-	attempt_start_reading(attempt);
+	parse_tasks(document, attempt);
+	attempt_start_reading(attempt, document_object(document, "source"));
 	return attempt;
 }
 

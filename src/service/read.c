@@ -1,6 +1,6 @@
 /*
  * read.c
- *	  Reading a task's records, a short transaction at a time.
+ *	  Reading a task's records, a chunk at a time.
  *
  * The pool shares the read rate limit as a debt: each read moves one point in
  * time forward by what its bytes are worth, and a worker waits while that point
@@ -9,7 +9,6 @@
 #include "postgres.h"
 
 #include "host/pool.h"
-#include "host/query.h"
 #include "host/runtime.h"
 #include "log/pending.h"
 #include "service/attempt.h"
@@ -19,12 +18,6 @@
 
 /* Bounds the work that a failure wastes and how long others wait for the worker. */
 #define MAX_ATTEMPT_BYTES (512 * 1024 * 1024)
-
-typedef struct Read
-{
-	Attempt *attempt;
-	ReadRequest request;
-} Read;
 
 int64
 attempt_max_bytes(void)
@@ -74,39 +67,26 @@ wait_off(TimestampTz debt_until, UrsaStatus *status)
 	return true;
 }
 
-static void
-read_in_transaction(void *context)
-{
-	Read *read = context;
-
-	read->attempt->chunk = log_read(&read->request, &read->attempt->buffer);
-}
-
 static bool
 read_chunk(UrsaRecordSource *self, const UrsaTask *task, int64_t from, UrsaChunk *chunk,
 		   UrsaStatus *status)
 {
 	Attempt *attempt = current_attempt;
 	bool limited = settings.read_rate_limit_bytes > 0;
-	Read read = {attempt,
-				 {attempt->stream_id, task->lane, from, task->end,
-				  limited ? Min(settings.read_rate_limit_bytes, CHUNK_BYTES) : CHUNK_BYTES}};
+	ReadRequest request = {attempt->stream_id, task->lane, from, task->end,
+						   limited ? Min(settings.read_rate_limit_bytes, CHUNK_BYTES)
+								   : CHUNK_BYTES};
 
-	if (!transaction_run(read_in_transaction, &read, status))
-	{
-		status->code = URSA_SOURCE_READ_ERROR;
-		if (strcmp(status->sqlstate, "XX001") == 0)
-			status->failure = URSA_BAD_CONFIG; /* corruption does not pass */
+	if (!source_read(attempt->records, &request, &attempt->chunk, status))
 		return false;
-	}
 	attempt->task = task;
 	*chunk = attempt->chunk;
 	return wait_off(limited ? charge_for(chunk) : 0, status);
 }
 
 void
-attempt_start_reading(Attempt *attempt)
+attempt_start_reading(Attempt *attempt, Document *source)
 {
 	attempt->source.read = read_chunk;
-	chunk_buffer_init(&attempt->buffer, CurrentMemoryContext);
+	attempt->records = source_create(source, &attempt->identity);
 }

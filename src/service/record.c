@@ -51,6 +51,7 @@ attempt_prepare(Attempt *attempt, const UrsaCommitResult *result, UrsaStatus *st
 	json_member_int(&outcome, "bytes", result->bytes);
 	json_member_int(&outcome, "deadLetters", attempt->dead_letters);
 	describe_result(&outcome, result);
+	source_describe(attempt->records, &outcome);
 	take_counts(attempt, &outcome);
 	appendStringInfoChar(&outcome, '}');
 
@@ -136,6 +137,7 @@ attempt_fail(Attempt *attempt, UrsaStatus *cause, UrsaStatus *status)
 	json_member_raw(&ending, "markers", attempt->disagreement);
 	json_member_raw(&ending, "mayHaveLanded", attempt->may_have_landed ? "true" : "false");
 	json_member_raw(&ending, "wroteFiles", attempt->wrote_files ? "true" : "false");
+	json_member_raw(&ending, "onlyLooked", attempt->only_looks ? "true" : "false");
 	take_counts(attempt, &ending);
 	appendStringInfoChar(&ending, '}');
 

@@ -5,6 +5,9 @@
  * Each lane's marker names the attempt that last won the lane.  That is the one
  * we have recorded; or one that we prepared and never heard back from, which is
  * recorded now; or else the two disagree, and an operator must decide.
+ *
+ * Where servers share a stream, that holds for this server's receipt alone.  The
+ * partitions' markers are anybody's, and are followed.
  */
 #include "postgres.h"
 
@@ -161,16 +164,50 @@ check_markers(Delivery *delivery, const UrsaTableState *table, UrsaStatus *statu
 					status);
 }
 
+static UrsaTableState
+with_own_markers(const Attempt *attempt, const UrsaTableState *table)
+{
+	UrsaTableState own = *table;
+
+	if (attempt->receipt_lane == 0)
+		return own;
+	own.marker_count = 0;
+	for (int i = 0; i < table->marker_count; i++)
+	{
+		if (table->markers[i].lane == attempt->receipt_lane)
+		{
+			own.markers = &table->markers[i];
+			own.marker_count = 1;
+		}
+	}
+	return own;
+}
+
+static bool
+follow_other_servers(Attempt *attempt, const UrsaTableState *table, UrsaStatus *status)
+{
+	char *tasks_stand;
+
+	if (!transaction_query(&tasks_stand, status, "SELECT _follow($1::uuid, $2::jsonb, $3::boolean)",
+						   3, attempt->identity.id, markers_json(table),
+						   attempt->only_looks ? "t" : "f"))
+		return false;
+	return (result_is_true(tasks_stand) && !attempt->only_looks) ||
+		   attempt_restart(attempt, "other servers have these records", status);
+}
+
 bool
 delivery_recover(Delivery *delivery, UrsaStatus *status)
 {
 	Attempt *attempt = delivery->attempt;
-	UrsaTableState table = {0};
+	UrsaTableState whole = {0};
+	UrsaTableState table;
 	const char *winner;
 
 	attempt_report_step("recover");
-	if (!delivery->materializer->recover(delivery->materializer, attempt->adopt, &table, status))
+	if (!delivery->materializer->recover(delivery->materializer, attempt->adopt, &whole, status))
 		return false;
+	table = with_own_markers(attempt, &whole);
 
 	/* What was accepted is the table before this attempt, not one that changes under it. */
 	winner = unrecorded_winner(attempt, &table);
@@ -183,5 +220,6 @@ delivery_recover(Delivery *delivery, UrsaStatus *status)
 		return false;
 	if (winner != NULL)
 		return record_winner(delivery, &table, winner, status);
-	return check_markers(delivery, &table, status);
+	return check_markers(delivery, &table, status) &&
+		   (attempt->receipt_lane == 0 || follow_other_servers(attempt, &whole, status));
 }

@@ -9,6 +9,7 @@ from harness import ROOT, SHARED_DATA, Cluster, Database, make, staged_install
 pytest_plugins = [
     "both_catalogs",
     "every_sink",
+    "kafka_topics",
     "library_fixtures",
     "server_fixtures",
     "store_driver",

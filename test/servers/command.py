@@ -5,7 +5,7 @@ import json
 import signal
 import sys
 
-from . import apicurio, iceberg, minio
+from . import apicurio, iceberg, kafka, minio
 from .process import ServerError
 
 
@@ -17,7 +17,7 @@ def parse_arguments() -> argparse.Namespace:
         "Its data is then removed.",
     )
     action = parser.add_mutually_exclusive_group(required=True)
-    action.add_argument("name", nargs="?", choices=["s3", "iceberg-rest", "registry"])
+    action.add_argument("name", nargs="?", choices=["s3", "iceberg-rest", "kafka", "registry"])
     action.add_argument("--install", action="store_true", help="install every server and exit")
     parser.add_argument(
         "--s3",
@@ -36,6 +36,7 @@ def serve(arguments: argparse.Namespace) -> None:
     servers = {
         "s3": minio.run(),
         "iceberg-rest": iceberg.run(arguments.s3),
+        "kafka": kafka.run(),
         "registry": apicurio.run(),
     }
     with servers[arguments.name] as server:
@@ -52,6 +53,7 @@ def main() -> int:
         if arguments.install:
             minio.install()
             iceberg.install()
+            kafka.install()
             apicurio.install()
         else:
             serve(arguments)

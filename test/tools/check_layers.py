@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # From the top.  Files directly in src/ stand above them all, the public headers below.
-UPPER_HALF = ["", "scheduler", "service", "catalog", "log", "host"]
+UPPER_HALF = ["", "scheduler", "service", "catalog", "topic", "log", "host"]
 LOWER_HALF = ["source", "serde", "sink", "format", "io", "base", "include"]
 LAYERS = UPPER_HALF + LOWER_HALF
 

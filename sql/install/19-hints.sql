@@ -1,0 +1,20 @@
+-- What only says when to ask Kafka, and who.  It changes every second, so it
+-- is neither logged nor dumped.
+
+CREATE UNLOGGED TABLE _surveys (
+    cluster text PRIMARY KEY,
+    due_at timestamptz NOT NULL,
+    began_at timestamptz NOT NULL,
+    listed_at timestamptz,                  -- when the last one that listed the topics began
+    covered int[] NOT NULL,                 -- the streams that took in the last one
+    failures int NOT NULL
+);
+
+-- The worker that is this database's member of a consumer group.
+CREATE UNLOGGED TABLE _members (
+    cluster text,
+    consumer_group text,
+    pid int NOT NULL,
+    PRIMARY KEY (cluster, consumer_group)
+);
+

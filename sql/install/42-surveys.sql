@@ -1,0 +1,320 @@
+-- Surveys: learning from a Kafka cluster which topics and offsets it has.
+--
+-- They are to a topic what numbering is to the log.  One survey covers all of a
+-- database's streams on a cluster, and writes WAL only for what has changed.
+
+-- The streams that surveys are for, less those that are waiting for an operator.
+CREATE VIEW _surveyed AS
+SELECT t.*, d.epoch, b.commit_interval, b.catalog IS NOT NULL AS has_table,
+       b.deliverable AND NOT (d.paused OR d.suspended OR b.paused) AS is_running
+FROM _topics t JOIN _bindings b USING (stream_id) JOIN _deliveries d USING (stream_id) NATURAL JOIN _home
+WHERE NOT t.replaced AND b.problem IS NULL;
+
+-- A restore that is still loading must not have its subscriptions make streams.
+CREATE VIEW _surveyed_clusters AS
+SELECT k.name AS cluster, v.due_at, v.began_at, v.listed_at, v.failures,
+       EXISTS (SELECT FROM _subscriptions WHERE cluster = k.name AND matched IS NULL AND problem IS NULL)
+       OR EXISTS (SELECT FROM _surveyed WHERE cluster = k.name AND start IS NOT NULL AND problem IS NULL) AS has_news
+FROM _kafka_clusters k LEFT JOIN _surveys v ON v.cluster = k.name
+WHERE (SELECT in_use FROM _installation)
+  AND (EXISTS (SELECT FROM _surveyed WHERE cluster = k.name) OR EXISTS (SELECT FROM _subscriptions WHERE cluster = k.name));
+
+CREATE FUNCTION _milliseconds(moment jsonb) RETURNS bigint STABLE
+RETURN ceil(1000 * extract(epoch FROM _as_time(moment)));
+
+-- Says what to ask, as kafka_survey takes it.  "streams" comes back with the answer,
+-- which can then be judged by what was known before the question.
+CREATE FUNCTION _survey_request(streams int[]) RETURNS jsonb STABLE
+BEGIN ATOMIC
+    WITH asking AS (
+        SELECT t.*, d.epoch, ARRAY(SELECT end_offset FROM _lanes l
+                                   WHERE l.stream_id = t.stream_id AND lane >= 0 AND end_offset >= 0
+                                   ORDER BY lane) AS ends
+        FROM _topics t JOIN _deliveries d USING (stream_id) WHERE stream_id = ANY (streams))
+    SELECT jsonb_build_object(
+        'topics', (SELECT coalesce(jsonb_object_agg(topic, jsonb_build_object('partitions', partitions, 'times', times)), '{}')
+                   FROM (SELECT topic, max(cardinality(ends)) AS partitions,
+                                jsonb_agg(DISTINCT _milliseconds(start -> 'timestamp')) FILTER (WHERE start ? 'timestamp') AS times
+                         FROM asking GROUP BY topic) topics),
+        'streams', (SELECT jsonb_object_agg(stream_id, jsonb_build_object('epoch', epoch, 'ends', ends)) FROM asking),
+        'list', (SELECT count(*) = 0 OR bool_or(start IS NOT NULL OR problem IS NOT NULL OR ends = '{}') FROM asking));
+END;
+
+-- When a cluster is next due.  Somebody who waits gets a survey soon, but no storm of them.
+CREATE FUNCTION _survey_due_at(c _surveyed_clusters, flushing int[]) RETURNS timestamptz STABLE
+RETURN CASE WHEN c.due_at IS NULL THEN now()
+            WHEN c.failures = 0 AND (c.has_news OR EXISTS (SELECT FROM _topics
+                                                           WHERE cluster = c.cluster AND stream_id = ANY (flushing)))
+            THEN least(c.due_at, c.began_at + interval '100 ms')
+            ELSE c.due_at END;
+
+-- Takes a cluster that is due.  Returns "survey", if there is one, and "waitMs": when
+-- some worker should look again.  Clusters that hang never get the last worker.
+CREATE FUNCTION _claim_survey(flushing int[], may_take boolean) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    c record;
+    streams int[];
+    request jsonb;
+    survey jsonb;
+    next_at timestamptz;
+BEGIN
+    FOR c IN SELECT x.*, _survey_due_at(x, flushing) AS ready_at, -1 - (hashtext(cluster) & 1073741823) AS id
+             FROM _surveyed_clusters x ORDER BY ready_at LOOP
+        IF c.id IN (SELECT stream_id FROM _pool() WHERE pid <> pg_backend_pid()) THEN
+            CONTINUE;
+        ELSIF survey IS NOT NULL OR NOT may_take OR c.ready_at > now() THEN
+            next_at := least(next_at, c.ready_at);
+        ELSIF NOT _reserve(c.id, '', true, NULL) THEN
+            next_at := least(next_at, now() + interval '100 ms');
+        ELSE
+            streams := ARRAY(SELECT stream_id FROM _surveyed WHERE cluster = c.cluster);
+            request := _survey_request(streams);
+            IF c.has_news OR streams && flushing OR c.failures > 0
+               OR (c.listed_at > now() - interval '5 s') IS NOT TRUE THEN
+                request := request || '{"list": true}';
+            END IF;
+            survey := jsonb_build_object(
+                'cluster', c.cluster, 'connection', _kafka_connection(c.cluster),
+                'request', request || jsonb_build_object('beganAt', now(), 'progress', _progress(c.cluster, NULL)),
+                'failures', c.failures,
+                'lacksMember', EXISTS (SELECT cluster, consumer_group FROM _surveyed
+                                       WHERE cluster = c.cluster AND consumer_group IS NOT NULL AND is_running
+                                       EXCEPT SELECT cluster, consumer_group FROM _members JOIN _pool() USING (pid)));
+        END IF;
+    END LOOP;
+    RETURN jsonb_build_object('survey', survey, 'waitMs', ceil(1000 * extract(epoch FROM next_at - clock_timestamp())));
+END
+$$;
+
+-- What a consumer group is told.  Of two streams of one topic, the slower counts.
+CREATE FUNCTION _progress(cluster_name text, group_name text) RETURNS jsonb STABLE
+RETURN (SELECT jsonb_agg(p ORDER BY topic, partition)
+        FROM (SELECT topic, lane AS partition, min(committed_offset) AS offset
+              FROM _surveyed JOIN _lanes USING (stream_id)
+              WHERE cluster = cluster_name AND consumer_group IS NOT DISTINCT FROM group_name
+                AND has_table AND start IS NULL AND lane >= 0 AND end_offset >= 0 AND assigned
+              GROUP BY topic, lane) p);
+
+CREATE FUNCTION _note_replaced(stream int, problem jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE _topics SET replaced = true, problem = NULL WHERE stream_id = stream;
+    PERFORM _suspend(stream, problem);
+END
+$$;
+
+-- How the topic that a survey found differs from the one that was asked about, or NULL.
+CREATE FUNCTION _replacement_problem(topic text, asked jsonb, found jsonb) RETURNS jsonb STABLE
+RETURN (SELECT _problem(
+            CASE WHEN found ? 'missing' THEN format('topic "%s" has been deleted', topic)
+                 ELSE format('topic "%s" was made again, or lost records: partition %s reached offset %s, and now %s',
+                             topic, n - 1, known, coalesce('ends at ' || (found -> 'end' -> (n::int - 1))::text, 'is gone')) END,
+            'To deliver a new topic of that name from its oldest record, call ursa_mat.resume() with '
+            '{"accept": "loss"}; or else drop the stream.', '55000')
+        FROM jsonb_array_elements(asked -> 'ends') WITH ORDINALITY e(known, n)
+        WHERE (found ? 'missing' OR found ? 'end') AND known::bigint > coalesce((found -> 'end' -> (n::int - 1))::bigint, -1)
+        ORDER BY n LIMIT 1);
+
+-- The offsets that a start position or a seek's target comes to, by partition.
+CREATE FUNCTION _target_offsets(target jsonb, found jsonb) RETURNS jsonb STABLE
+RETURN (SELECT jsonb_object_agg(lane, coalesce(
+            CASE WHEN jsonb_typeof(target -> 'offsets') = 'number' THEN target -> 'offsets'
+                 WHEN target ? 'timestamp' THEN found -> _milliseconds(target -> 'timestamp')::text -> lane
+                 WHEN target ->> 'position' = 'LATEST' THEN found -> 'end' -> lane
+                 ELSE target -> 'offsets' -> lane::text END,
+            found -> 'earliest' -> lane))
+        FROM generate_series(0, jsonb_array_length(found -> 'end') - 1) lane);
+
+-- Takes in a locked stream's offsets.  What is new came after "since".  A partition
+-- that is new starts at its oldest record.
+CREATE FUNCTION _extend_lanes(t _topics, found jsonb, since timestamptz) RETURNS void
+BEGIN ATOMIC
+    INSERT INTO _lanes AS l (stream_id, lane, earliest_offset, committed_offset, end_offset, waiting_since, assigned)
+    SELECT t.stream_id, lane, (found -> 'earliest' -> lane)::bigint, (found -> 'earliest' -> lane)::bigint,
+           (found -> 'end' -> lane)::bigint, since, t.consumer_group IS NULL
+    FROM generate_series(0, jsonb_array_length(found -> 'end') - 1) lane
+    ON CONFLICT (stream_id, lane) DO UPDATE
+    SET earliest_offset = greatest(l.earliest_offset, excluded.earliest_offset),
+        end_offset = greatest(l.end_offset, excluded.end_offset),
+        waiting_since = CASE WHEN l.end_offset > l.committed_offset THEN l.waiting_since ELSE since END
+    WHERE excluded.earliest_offset > l.earliest_offset OR excluded.end_offset > l.end_offset;
+END;
+
+-- Applies to a locked stream what a survey found of its topic.
+CREATE FUNCTION _apply_survey(stream int, asked jsonb, found jsonb, since timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    t _topics := (SELECT x FROM _topics x WHERE stream_id = stream);
+    trouble jsonb := _replacement_problem(t.topic, asked, found);
+BEGIN
+    IF (SELECT epoch FROM _deliveries WHERE stream_id = stream) <> (asked -> 'epoch')::bigint THEN
+        RETURN;     -- it has been moved since the question
+    ELSIF trouble IS NOT NULL THEN
+        RAISE WARNING USING MESSAGE = 'ursa_mat: ' || (trouble ->> 'message'), HINT = trouble ->> 'hint';
+        PERFORM _note_replaced(stream, trouble);
+        RETURN;
+    END IF;
+
+    trouble := CASE
+        WHEN found ? 'missing'
+        THEN _problem(format('topic "%s" does not exist', t.topic),
+                      'Create it, or allow the cluster''s user to describe it; the stream then starts by itself.', '42704')
+        WHEN found ? 'error'
+        THEN _problem(format('topic "%s" is not available: %s', t.topic, found ->> 'error'),
+                      'Check the topic with Kafka''s own tools.', '58030')
+        ELSE found -> 'problem' END;
+    IF trouble IS NULL THEN
+        PERFORM _extend_lanes(t, found, since);
+        IF t.start IS NOT NULL THEN
+            UPDATE _lanes l SET committed_offset = o.value::bigint, waiting_since = now()
+            FROM jsonb_each(_target_offsets(t.start, found)) o WHERE (l.stream_id, l.lane) = (stream, o.key::int);
+        END IF;
+    END IF;
+
+    -- All that a topic will hold comes after now, if the topic itself does.
+    t.start := CASE WHEN trouble IS NULL THEN NULL
+                    WHEN found ? 'missing' AND t.start = '{"position": "LATEST"}' THEN '{"position": "EARLIEST"}'
+                    ELSE t.start END;
+    UPDATE _topics SET start = t.start, problem = trouble
+    WHERE stream_id = stream AND (start, problem) IS DISTINCT FROM (t.start, trouble);
+    PERFORM _schedule(ARRAY[stream]);
+END
+$$;
+
+-- Takes in a survey's answer, which is {"problem": ...} if the cluster gave none.
+CREATE FUNCTION _end_survey(cluster_name text, request jsonb, answer jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    began timestamptz := request ->> 'beganAt';
+    failed boolean := answer ? 'problem';
+    asked jsonb := request -> 'streams';
+    topics jsonb := answer -> 'topics';
+    v _surveys := (SELECT x FROM _surveys x WHERE cluster = cluster_name);
+    period interval := (SELECT greatest(least(min(commit_interval) / 2, '1 s'), '100 ms')
+                        FROM _surveyed WHERE cluster = cluster_name);
+    covered int[] := ARRAY(SELECT key::int FROM jsonb_object_keys(nullif(asked, 'null')) key);
+    t record;
+BEGIN
+    FOR t IN SELECT stream_id, found
+             FROM _topics x, LATERAL (SELECT CASE WHEN failed THEN answer ELSE topics -> topic END AS found) f
+             WHERE cluster = cluster_name AND asked ? stream_id::text
+               AND CASE WHEN failed THEN problem IS DISTINCT FROM answer -> 'problem'
+                        WHEN problem IS NOT NULL THEN NOT (found ? 'missing' AND problem ->> 'sqlstate' = '42704'
+                                                           AND start IS DISTINCT FROM '{"position": "LATEST"}')
+                        ELSE start IS NOT NULL OR found IS DISTINCT FROM (
+                            SELECT jsonb_build_object('earliest', jsonb_agg(earliest_offset ORDER BY lane),
+                                                      'end', jsonb_agg(end_offset ORDER BY lane))
+                            FROM _lanes l WHERE l.stream_id = x.stream_id AND lane >= 0 AND end_offset >= 0) END
+    LOOP
+        PERFORM FROM _deliveries WHERE stream_id = t.stream_id FOR NO KEY UPDATE SKIP LOCKED;
+        IF FOUND THEN
+            PERFORM _apply_survey(t.stream_id, asked -> t.stream_id::text, t.found, greatest(v.began_at, began - period));
+        ELSE
+            covered := array_remove(covered, t.stream_id);
+        END IF;
+    END LOOP;
+    IF failed OR answer ? 'listing' THEN
+        PERFORM _serve_subscriptions(cluster_name, answer);
+    END IF;
+
+    v.failures := CASE WHEN failed THEN coalesce(v.failures, 0) + 1 ELSE 0 END;
+    INSERT INTO _surveys AS x
+    VALUES (cluster_name,
+            CASE WHEN failed THEN clock_timestamp() + least(_backoff(500, v.failures), '10 s')
+                 ELSE greatest(began + period, clock_timestamp() + (clock_timestamp() - began) / 4) END,
+            began, CASE WHEN answer ? 'listing' THEN began ELSE v.listed_at END, covered, v.failures)
+    ON CONFLICT (cluster) DO UPDATE
+    SET due_at = excluded.due_at, began_at = excluded.began_at, listed_at = excluded.listed_at,
+        covered = excluded.covered, failures = excluded.failures;
+END
+$$;
+
+-- Whether a stream's lanes have all that its topic held at a time.  True for the log's.
+CREATE FUNCTION _is_surveyed_since(stream int, moment timestamptz) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    t _topics := (SELECT x FROM _topics x WHERE stream_id = stream);
+BEGIN
+    IF t.stream_id IS NULL THEN
+        RETURN true;
+    END IF;
+    RETURN t.problem IS NULL AND t.start IS NULL AND NOT t.replaced AND NOT pg_is_in_recovery()
+       AND stream IN (SELECT unnest(covered) FROM _surveys WHERE cluster = t.cluster AND listed_at >= moment);
+END
+$$;
+
+-- A survey of one stream's topic, made in the caller's session.  Raises unless it has offsets.
+CREATE FUNCTION _survey_now(s _streams, target jsonb, OUT asked jsonb, OUT found jsonb)
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    t _topics := (SELECT x FROM _topics x WHERE stream_id = s.id);
+    answer jsonb;
+BEGIN
+    PERFORM _raise_problem(_topic_access_problem(s));
+    asked := _survey_request(ARRAY[s.id]) -> 'streams' -> s.id::text;
+    answer := _survey_kafka(_kafka_connection(t.cluster), jsonb_build_object(
+        'list', true, 'topics', jsonb_build_object(t.topic, jsonb_build_object(
+            'times', array_remove(ARRAY[_milliseconds(target -> 'timestamp')], NULL)))));
+    PERFORM _raise_problem(answer -> 'problem');
+    found := answer -> 'topics' -> t.topic;
+    IF NOT found ? 'end' THEN
+        PERFORM _raise('object_not_in_prerequisite_state',
+                       format('topic "%s" %s', t.topic, coalesce('is not available: ' || (found ->> 'error'), 'does not exist')),
+                       'Check the topic with Kafka''s own tools.');
+    END IF;
+END
+$$;
+
+CREATE FUNCTION _read_topic(s _streams, partition int, from_offset bigint, max_records int)
+RETURNS TABLE (record_offset bigint, event_time timestamptz, key bytea, value bytea, headers bytea)
+LANGUAGE plpgsql AS $$
+DECLARE
+    offsets jsonb := (_survey_now(s, '{}')).found;
+BEGIN
+    IF (partition BETWEEN 0 AND jsonb_array_length(offsets -> 'end') - 1) IS NOT TRUE THEN
+        PERFORM _raise('invalid_parameter_value', format('stream "%s" has no partition %s', s.name, partition),
+                       'The view ursa_mat.partitions lists those that it has.');
+    END IF;
+    RETURN QUERY
+    SELECT r.* FROM _topics t, _read_kafka(_kafka_connection(t.cluster), t.topic, partition,
+                                           greatest(from_offset, (offsets -> 'earliest' -> partition)::bigint),
+                                           (offsets -> 'end' -> partition)::bigint, max_records) r
+    WHERE t.stream_id = s.id;
+END
+$$;
+
+-- Asks Kafka what a seek's target means, and only then locks the stream.  In a
+-- group, the partitions of other servers stay.
+CREATE FUNCTION _seek_target(s _streams, target jsonb) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    survey record := _survey_now(s, target);
+    t _topics;
+    offsets jsonb := CASE WHEN jsonb_typeof(target -> 'offsets') = 'object' THEN target -> 'offsets'
+                          ELSE _target_offsets(target, survey.found) END;
+    others text[];
+BEGIN
+    PERFORM _lock_delivery(s.id);
+    t := (SELECT x FROM _topics x WHERE stream_id = s.id);
+    PERFORM _raise_problem(CASE WHEN t.replaced THEN (SELECT error FROM _deliveries WHERE stream_id = s.id)
+                                ELSE _replacement_problem(t.topic, survey.asked, survey.found) END);
+    IF t.start IS NOT NULL AND offsets = target -> 'offsets' THEN
+        survey.found := (_survey_now(s, t.start)).found;    -- for the partitions that it leaves out
+        offsets := _target_offsets(t.start, survey.found) || offsets;
+    END IF;
+    PERFORM _extend_lanes(t, survey.found, now());
+    UPDATE _topics SET start = NULL WHERE stream_id = s.id;
+
+    others := ARRAY(SELECT lane::text FROM _lanes WHERE stream_id = s.id AND NOT assigned);
+    IF target -> 'offsets' ?| others OR offsets - others = '{}' THEN
+        PERFORM _raise('object_not_in_prerequisite_state',
+                       'cannot move a partition that the group has not assigned to this server',
+                       'The view ursa_mat.partitions shows which it has.');
+    END IF;
+    RETURN jsonb_build_object('offsets', offsets - others);
+END
+$$;
+

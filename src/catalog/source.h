@@ -1,0 +1,31 @@
+/*
+ * source.h
+ *	  Where an attempt's records come from.  Only this knows the kinds of source.
+ */
+#ifndef URSA_CATALOG_SOURCE_H
+#define URSA_CATALOG_SOURCE_H
+
+#include "lib/stringinfo.h"
+
+#include "host/document.h"
+#include "log/reader.h"
+
+typedef struct StreamSource StreamSource;
+
+/* From a claim's "source", which is NULL for the log.  It lives in the current memory context. */
+extern StreamSource *source_create(Document *description, const UrsaAttempt *attempt);
+
+/* Outside a transaction.  The chunk lasts until the next read. */
+extern bool source_read(StreamSource *source, const ReadRequest *request, UrsaChunk *chunk,
+						UrsaStatus *status);
+
+/* Adds to an attempt's outcome, a JSON object, what the source wants remembered with it. */
+extern void source_describe(const StreamSource *source, StringInfo outcome);
+
+/* How much of worker_memory the source takes without the allocator's knowing. */
+extern size_t source_reserved_bytes(const StreamSource *source);
+
+/* The worker has nothing to do, so what was read ahead can go. */
+extern void source_rest(void);
+
+#endif /* URSA_CATALOG_SOURCE_H */

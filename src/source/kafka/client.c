@@ -1,0 +1,189 @@
+/*
+ * client.c
+ *	  A librdkafka handle: making it, waiting for it, and being rid of it.
+ */
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "io/clock.h"
+#include "source/kafka/client.h"
+
+/*
+ * A request cannot be resumed, only made again, so slices grow until a slow
+ * network's answer fits in one.  The longest bounds the wait of an interrupt.
+ */
+#define FIRST_SLICE_MS 250
+#define LAST_SLICE_MS  2000
+
+#define PATIENCE_MS 10000
+
+/* "All brokers down" is also said when only the first of a host's addresses is. */
+#define ALL_DOWN_PATIENCE_MS 1500
+
+KafkaClient *
+kafka_open(const UrsaRuntime *runtime, UrsaMap config, const char *group, bool member,
+		   UrsaStatus *status)
+{
+	KafkaClient *client = ursa_alloc(runtime->allocator, sizeof(KafkaClient));
+	rd_kafka_conf_t *conf;
+	char complaint[512];
+
+	if (client == NULL)
+	{
+		ursa_out_of_memory(status);
+		return NULL;
+	}
+	client->allocator = runtime->allocator;
+	client->executor = runtime->executor;
+	arena_init(&client->arena, runtime->allocator);
+
+	conf = kafka_configure(client, config, group, member, status);
+	if (conf != NULL)
+		client->handle = rd_kafka_new(RD_KAFKA_CONSUMER, conf, complaint, sizeof(complaint));
+	if (client->handle != NULL)
+	{
+		rd_kafka_poll_set_consumer(client->handle);
+		client->events = rd_kafka_queue_get_consumer(client->handle);
+		return client;
+	}
+
+	if (conf != NULL)
+	{
+		rd_kafka_conf_destroy(conf);
+		ursa_fail(status, URSA_BAD_CONFIG, URSA_SOURCE_CLIENT_ERROR, "22023",
+				  "cannot make a Kafka client: %s", complaint);
+		ursa_hint(status, "Register the cluster again, with that mended.");
+	}
+	kafka_close(client);
+	return NULL;
+}
+
+static void *
+destroy_handle(void *handle)
+{
+	rd_kafka_destroy(handle);
+	return NULL;
+}
+
+/*
+ * rd_kafka_destroy waits for threads that may be in a name lookup, and for a
+ * member's farewell to a broker that may be gone.  So it gets a thread too.
+ */
+static void
+destroy_in_background(rd_kafka_t *handle)
+{
+	sigset_t all;
+	sigset_t before;
+	pthread_t thread;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	if (pthread_create(&thread, NULL, destroy_handle, handle) == 0)
+		pthread_detach(thread);
+	else
+		rd_kafka_destroy_flags(handle, RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void
+kafka_close(KafkaClient *client)
+{
+	kafka_stop_fetching(client);
+	for (KafkaTopic *topic = client->topics; topic != NULL; topic = topic->next)
+		rd_kafka_topic_destroy(topic->handle);
+	if (client->assignment != NULL)
+		rd_kafka_topic_partition_list_destroy(client->assignment);
+	if (client->handle != NULL)
+	{
+		rd_kafka_queue_destroy(client->events);
+		destroy_in_background(client->handle);
+	}
+	arena_reset(&client->arena);
+	ursa_free(client->allocator, client);
+}
+
+static void
+note_error(KafkaClient *client, rd_kafka_event_t *event)
+{
+	rd_kafka_resp_err_t error = rd_kafka_event_error(event);
+
+	if (error == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
+		client->all_down = true;
+	else if (!client->refused)
+		snprintf(client->trouble, sizeof(client->trouble), "%s",
+				 rd_kafka_event_error_string(event));
+	client->refused |= error == RD_KAFKA_RESP_ERR__AUTHENTICATION ||
+					   error == RD_KAFKA_RESP_ERR__SSL ||
+					   error == RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED ||
+					   error == RD_KAFKA_RESP_ERR_INCONSISTENT_GROUP_PROTOCOL ||
+					   error == RD_KAFKA_RESP_ERR_INVALID_SESSION_TIMEOUT;
+}
+
+void
+kafka_serve_events(KafkaClient *client)
+{
+	rd_kafka_event_t *event;
+
+	while ((event = rd_kafka_queue_poll(client->events, 0)) != NULL)
+	{
+		if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_ERROR)
+			note_error(client, event);
+		else if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_REBALANCE)
+			kafka_rebalance(client, event);
+		rd_kafka_event_destroy(event);
+	}
+}
+
+void
+kafka_begin_wait(KafkaClient *client)
+{
+	kafka_serve_events(client);
+	client->waiting_since = clock_ms(CLOCK_MONOTONIC);
+	client->slice_ms = FIRST_SLICE_MS;
+	client->all_down = false;
+	client->refused = false;
+}
+
+bool
+kafka_wait_on(KafkaClient *client, rd_kafka_resp_err_t error, UrsaStatus *status)
+{
+	int64_t waited = clock_ms(CLOCK_MONOTONIC) - client->waiting_since;
+
+	/* The pause keeps a call that fails at once from spinning. */
+	if (!client->executor->wait(client->executor, NULL, 0,
+								error == RD_KAFKA_RESP_ERR__TIMED_OUT ? 0 : 50, status))
+		return false;
+	kafka_serve_events(client);
+	client->slice_ms =
+		URSA_MIN(2 * client->slice_ms, client->all_down ? FIRST_SLICE_MS : LAST_SLICE_MS);
+	if (!client->refused && waited < (client->all_down ? ALL_DOWN_PATIENCE_MS : PATIENCE_MS))
+		return true;
+
+	ursa_fail(status, URSA_OUTAGE, URSA_SOURCE_CLIENT_ERROR, client->refused ? "28000" : "08006",
+			  "could not %s Kafka: %s",
+			  client->refused ? "authenticate with" : "get an answer from",
+			  client->trouble[0] != '\0' ? client->trouble : rd_kafka_err2str(error));
+	return ursa_hint(status,
+					 client->refused
+						 ? "Check the cluster's security.protocol, credentials and certificates."
+						 : "Check the cluster's bootstrap.servers and security.protocol, and that "
+						   "the addresses which the brokers advertise can be reached.");
+}
+
+const rd_kafka_metadata_t *
+kafka_metadata(KafkaClient *client, rd_kafka_topic_t *topic, UrsaStatus *status)
+{
+	const rd_kafka_metadata_t *metadata;
+	rd_kafka_resp_err_t error;
+
+	kafka_begin_wait(client);
+	while ((error = rd_kafka_metadata(client->handle, topic == NULL, topic, &metadata,
+									  client->slice_ms)) != RD_KAFKA_RESP_ERR_NO_ERROR)
+	{
+		if (!kafka_wait_on(client, error, status))
+			return NULL;
+	}
+	client->trouble[0] = '\0';
+	return metadata;
+}
