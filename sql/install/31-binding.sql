@@ -207,6 +207,10 @@ BEGIN
 
     IF framework IS NOT NULL THEN
         PERFORM _retarget(b, r);
+        PERFORM _wake_maintenance(s.id, 0)
+        WHERE d.table_id IS NOT NULL
+          AND (options ? 'columnTypes' OR r #> '{policy,table}' IS DISTINCT FROM b.resolution #> '{policy,table}'
+               OR EXISTS (SELECT FROM _maintenance WHERE stream_id = s.id AND error IS NOT NULL));
     END IF;
     PERFORM _schedule(ARRAY[s.id]);
     RETURN nullif(trouble, b.problem);

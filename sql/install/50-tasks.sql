@@ -75,6 +75,19 @@ BEGIN ATOMIC
     UPDATE _deliveries SET suspended = true, error = problem, due_at = NULL WHERE stream_id = stream;
 END;
 
+-- What a worker needs to open a stream's table and to know it for ours.
+CREATE FUNCTION _attempt_basics(s _streams, b _bindings, d _deliveries, receipt int) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN jsonb_build_object(
+        'job', _job(s, b.resolution), 'streamId', s.id, 'epoch', d.epoch, 'tableId', d.table_id,
+        'errorMode', _with_defaults(b.resolution -> 'policy') #> '{framework,errorHandling,mode}',
+        'receiptLane', receipt,
+        'markers', (SELECT jsonb_object_agg(lane, marker_attempt) FROM _lanes
+                    WHERE stream_id = s.id AND marker_attempt IS NOT NULL AND lane = coalesce(receipt, lane)));
+END
+$$;
+
 -- Opens an attempt on a locked stream, and returns all that its worker needs; or NULL.
 CREATE FUNCTION _open_attempt(d _deliveries, max_bytes bigint) RETURNS jsonb
 LANGUAGE plpgsql AS $$
@@ -118,17 +131,12 @@ BEGIN
         retry_at = CASE WHEN interruptions >= 5 THEN clock_timestamp() + _backoff(500, interruptions - 4) END
     WHERE stream_id = s.id;
 
-    RETURN jsonb_build_object(
-        'job', _job(s, b.resolution), 'streamId', s.id, 'id', a.id, 'epoch', a.epoch,
-        'tasks', (SELECT jsonb_agg(t ORDER BY lane) FROM _tasks t WHERE stream_id = s.id),
-        'source', _kafka_source(b), 'receiptLane', receipt, 'commits', d.commits,
-        'onlyLooks', a.ranges = '{}',
-        'errorMode', _with_defaults(b.resolution -> 'policy') #> '{framework,errorHandling,mode}',
+    RETURN _attempt_basics(s, b, d, receipt) || jsonb_build_object(
+        'id', a.id, 'tasks', (SELECT jsonb_agg(t ORDER BY lane) FROM _tasks t WHERE stream_id = s.id),
+        'source', _kafka_source(b), 'commits', d.commits, 'onlyLooks', a.ranges = '{}',
         'maxRetries', b.resolution #> '{policy,framework,commit,maxRetries}', 'failures', d.failures,
-        'tableId', d.table_id, 'adopt', d.adopt IS NOT NULL, 'restarts', d.restarts,
+        'adopt', d.adopt IS NOT NULL, 'restarts', d.restarts,
         'deadLetterRoom', b.max_dead_letter_bytes - d.dead_letter_bytes,
-        'markers', (SELECT jsonb_object_agg(lane, marker_attempt) FROM _lanes
-                    WHERE stream_id = s.id AND marker_attempt IS NOT NULL AND lane = coalesce(receipt, lane)),
         'prepared', (SELECT jsonb_object_agg(id, '') FROM _prepared_attempts WHERE stream_id = s.id));
 END
 $$;

@@ -47,9 +47,15 @@ SELECT m.namespace, m.stream, t.state, b.resolution ->> 'catalog' AS catalog,
        coalesce(t.error ->> 'message', pool.message) AS last_error,
        coalesce(t.error ->> 'hint', pool.hint, t.hold ->> 'hint') AS hint,
        t.error ->> 'code' AS error_code, t.error ->> 'sqlstate' AS error_sqlstate,
-       CASE WHEN t.state = 'DEGRADED' THEN d.retry_at END AS retry_at
+       CASE WHEN t.state = 'DEGRADED' THEN d.retry_at END AS retry_at,
+       CASE WHEN k.error IS NOT NULL THEN 'FAILING'
+            WHEN k.run_id IS NOT NULL THEN 'RUNNING'
+            WHEN k.requests > 0 OR k.due_at <= statement_timestamp() THEN 'DUE'
+            ELSE 'IDLE' END AS maintenance,
+       k.maintained_at, k.error ->> 'message' AS maintenance_error, k.error ->> 'hint' AS maintenance_hint
 FROM _my_streams m JOIN _bindings b USING (stream_id) JOIN _deliveries d USING (stream_id)
-JOIN _states t USING (stream_id) JOIN _lag g USING (stream_id), _pool_problem() pool;
+JOIN _states t USING (stream_id) JOIN _lag g USING (stream_id) LEFT JOIN _maintenance k USING (stream_id),
+     _pool_problem() pool;
 COMMENT ON VIEW status IS 'each stream''s state, table and lag, and what to do if it is stuck';
 
 CREATE VIEW partitions WITH (security_barrier) AS
@@ -70,9 +76,14 @@ COMMENT ON VIEW tasks IS 'offset ranges that are being delivered; for diagnosis,
 
 CREATE VIEW commits WITH (security_barrier) AS
 SELECT m.namespace, m.stream, c.committed_at, c.ranges, c.records_committed, c.bytes_committed, c.duration,
-       c.sink_metadata, c.dead_letters, c.attempt_id AS attempt
-FROM _my_streams m JOIN _commits c USING (stream_id);
-COMMENT ON VIEW commits IS 'each stream''s latest 1,000 table commits';
+       c.sink_metadata, c.dead_letters, c.attempt_id AS attempt, 'delivery' AS kind
+FROM _my_streams m JOIN _commits c USING (stream_id)
+UNION ALL
+SELECT m.namespace, m.stream, c.ended_at, '{}', 0, (c.report -> 'bytesWritten')::bigint, c.ended_at - c.started_at,
+       coalesce(c.report -> 'sinkMetadata', '{}') || c.report - '{kind,sinkMetadata,metadataLocation,bytesWritten}'::text[],
+       0, c.id, c.report ->> 'kind'
+FROM _my_streams m JOIN _table_changes c USING (stream_id) WHERE c.ended_at IS NOT NULL;
+COMMENT ON VIEW commits IS 'each stream''s latest 1,000 deliveries and 100 steps of maintenance';
 
 CREATE VIEW dead_letters WITH (security_barrier) AS
 SELECT m.namespace, m.stream, l.id, l.partition, l.record_offset, l.catalog_type, l.dlq_topic, l.error_code,

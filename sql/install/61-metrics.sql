@@ -12,6 +12,11 @@ CREATE VIEW _metric_kinds (name, family, suffix, type, label, help) AS VALUES
     ('schema.evolution.rejected', 'schema_evolution_rejected_total', '', 'counter', 'reason',
      'Records whose schema change was refused.'),
     ('errors.dlq', 'errors_dlq_total', '', 'counter', NULL, 'Records that became dead letters.'),
+    ('maintenance.commits', 'maintenance_commits_total', '', 'counter', 'kind', 'Steps of maintenance that had an effect.'),
+    ('maintenance.failures', 'maintenance_failures_total', '', 'counter', NULL, 'Steps of maintenance that failed.'),
+    ('maintenance.bytes.written', 'maintenance_bytes_written_total', '', 'counter', NULL, 'Bytes of data written again.'),
+    ('maintenance.rows.removed', 'maintenance_rows_removed_total', '', 'counter', NULL, 'Rows removed for their age.'),
+    ('maintenance.files.deleted', 'maintenance_files_deleted_total', '', 'counter', NULL, 'Dead files deleted.'),
     ('state', 'state', '', 'gauge', NULL, '0 PENDING, 1 RUNNING, 2 DEGRADED, 3 SUSPENDED, 4 PAUSED.'),
     ('lag.records', 'lag_records', '', 'gauge', NULL, 'Records that wait for delivery.'),
     ('lag.seconds', 'lag_seconds', '', 'gauge', NULL, 'Age of the oldest record that waits.'),
@@ -21,7 +26,7 @@ CREATE VIEW _metric_kinds (name, family, suffix, type, label, help) AS VALUES
 -- Series that exist from the start, so that their first increase can be seen.
 CREATE VIEW _zero_series (name, label) AS VALUES
     ('records.written', ''), ('bytes.written', ''), ('commit.duration', ''), ('commit.count', ''),
-    ('commit.retries', 'success'), ('commit.retries', 'exhausted'), ('errors.dlq', ''),
+    ('commit.retries', 'success'), ('commit.retries', 'exhausted'), ('errors.dlq', ''), ('maintenance.failures', ''),
     ('schema.evolution.applied', 'addNullableColumn'), ('schema.evolution.rejected', 'addNullableColumn');
 
 CREATE VIEW _series WITH (security_barrier) AS

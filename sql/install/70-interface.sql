@@ -133,6 +133,10 @@ CREATE FUNCTION trim_log(namespace text, stream text)
     RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_call';
 COMMENT ON FUNCTION trim_log IS 'frees a stream''s delivered records; returns how many';
 
+CREATE FUNCTION maintain(namespace text, stream text)
+    RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_call';
+COMMENT ON FUNCTION maintain IS 'asks for compaction and expiry now; status.maintenance says when they are done';
+
 CREATE FUNCTION replay_dead_letters(namespace text, stream text)
     RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_call';
 COMMENT ON FUNCTION replay_dead_letters(text, text) IS 'delivers all of a stream''s dead letters again';

@@ -147,6 +147,15 @@ field_copy(UrsaAllocator *arena, const UrsaField *field, UrsaField *copy)
 	return true;
 }
 
+bool
+field_is_promotion(const UrsaField *from, const UrsaField *to)
+{
+	if (from->type == URSA_TYPE_DECIMAL && to->type == URSA_TYPE_DECIMAL)
+		return from->scale == to->scale && from->precision < to->precision;
+	return (from->type == URSA_TYPE_INT && to->type == URSA_TYPE_LONG) ||
+		   (from->type == URSA_TYPE_FLOAT && to->type == URSA_TYPE_DOUBLE);
+}
+
 const UrsaField *
 schema_find_path(const UrsaField *schema, const char *path)
 {

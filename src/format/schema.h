@@ -25,6 +25,9 @@ extern bool field_same_type(const UrsaField *a, const UrsaField *b);
 /* Gives a column the type of another, and leaves the rest of it. */
 extern void field_take_type(UrsaField *column, const UrsaField *type);
 
+/* Whether a column can take a wider type without its files being written again. */
+extern bool field_is_promotion(const UrsaField *from, const UrsaField *to);
+
 /* Writes "long", "decimal(9,2)", "fixed[4]", "struct" and so on; returns "name". */
 extern const char *field_type_name(const UrsaField *field, char name[TYPE_NAME_SIZE]);
 

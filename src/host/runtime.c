@@ -109,20 +109,6 @@ runtime_rethrow(void)
 }
 
 static bool
-attempt_is_prepared(UrsaTaskManager *self, const char *attempt_id, bool *prepared,
-					UrsaStatus *status)
-{
-	char *result;
-
-	if (!transaction_query(&result, status,
-						   "SELECT true FROM _attempts WHERE id::text = $1 AND state = 'prepared'",
-						   1, attempt_id))
-		return false;
-	*prepared = result_is_true(result);
-	return true;
-}
-
-static bool
 get_pointer(UrsaTablePointers *self, const UrsaTableName *table, char **location,
 			UrsaStatus *status)
 {
@@ -177,13 +163,11 @@ runtime_for_backend(UrsaAllocator *allocator)
 UrsaRuntime
 runtime_for_worker(UrsaAllocator *allocator)
 {
-	static UrsaTaskManager tasks = {.is_prepared = attempt_is_prepared};
 	static TablePointers pointers = {.callbacks = {.get = get_pointer, .swap = swap_pointer}};
 	UrsaRuntime runtime = runtime_for_backend(allocator);
 
 	pointers.allocator = allocator;
 	runtime.schemas = schema_service_create(&runtime);
-	runtime.tasks = &tasks;
 	runtime.table_pointers = &pointers.callbacks;
 	return runtime;
 }

@@ -6,6 +6,7 @@
 
 #include "miscadmin.h"
 
+#include "host/cache.h"
 #include "host/query.h"
 #include "scheduler/scheduler.h"
 #include "service/attempt.h"
@@ -96,7 +97,8 @@ tidy(UrsaStatus *status)
 	char *worth_it;
 
 	attempt_report_step("tidy");
-	if (!transaction_query(&worth_it, status,
+	if (!cache_sweep(status) ||
+		!transaction_query(&worth_it, status,
 						   "SELECT _apply_retention() OR _current_slot_is_large()", 0))
 		return false;
 

@@ -25,6 +25,9 @@
 /* When to look again after a step failed in the database, which has logged why. */
 #define DATABASE_RETRY (5 * SECONDS)
 
+/* A worker that always has records to deliver still maintains a table this often. */
+#define ATTEMPTS_PER_MAINTENANCE 8
+
 static UrsaAllocator *allocator;
 static bool service_started = false;
 static uint64 invalidations_seen;
@@ -62,6 +65,7 @@ start_service(UrsaStatus *status)
 
 	runtime.metrics = &attempt_metrics;
 	runtime.failures = &dead_letter_handler;
+	runtime.tasks = &attempt_task_manager;
 	invalidations_seen = pool->invalidation_count;
 	service_started = active_service->initialize(runtime, &config, status);
 	return service_started;
@@ -106,10 +110,38 @@ materialize(Attempt *attempt, UrsaStatus *cause)
 }
 
 static bool
-run_attempt(Attempt *attempt, UrsaStatus *status)
+deliver(Attempt *attempt, UrsaStatus *status)
 {
 	UrsaStatus cause = {0};
-	bool ended = true;
+	bool ended;
+
+	if (materialize(attempt, &cause) || extension_is_gone())
+		return true;
+	ended = attempt_fail(attempt, &cause, status);
+	if (!attempt->again)
+		pool_invalidate(attempt->job.resolved->stream->id);
+	return ended;
+}
+
+static bool
+maintain(Attempt *attempt, UrsaStatus *status)
+{
+	UrsaStatus cause = {0};
+	int64_t again_ms = -1;
+
+	if (active_service->maintain == NULL ||
+		((service_started || start_service(&cause)) &&
+		 active_service->maintain(&attempt->job, attempt->maintenance_requests > 0, &again_ms,
+								  &cause)))
+		return maintenance_end(attempt, again_ms, NULL, status);
+	pool_invalidate(attempt->job.resolved->stream->id);
+	return extension_is_gone() || maintenance_end(attempt, -1, &cause, status);
+}
+
+static bool
+run_attempt(Attempt *attempt, UrsaStatus *status)
+{
+	bool ended;
 
 	place_set_state(WORKER_BUSY);
 	allocator->limit =
@@ -117,29 +149,42 @@ run_attempt(Attempt *attempt, UrsaStatus *status)
 	runtime_clear_interruption();
 	current_attempt = attempt;
 	crash_note_attempt(attempt->identity.id);
-
-	if (!materialize(attempt, &cause) && !extension_is_gone())
-	{
-		ended = attempt_fail(attempt, &cause, status);
-		if (!attempt->again)
-			pool_invalidate(attempt->job.resolved->stream->id);
-	}
-
+	ended = attempt->is_maintenance ? maintain(attempt, status) : deliver(attempt, status);
 	crash_note_attempt(NULL);
 	current_attempt = NULL;
 	return ended;
 }
 
 static bool
-claim(Attempt **attempt, UrsaStatus *status)
+claim_one(bool of_maintenance, Attempt **attempt, UrsaStatus *status)
 {
 	int64 wait_ms;
 
-	attempt_report_step("claim");
-	if (!attempt_claim(streams_being_flushed(), attempt, &wait_ms, status))
+	if (of_maintenance ? !maintenance_claim(attempt, &wait_ms, status)
+					   : !attempt_claim(streams_being_flushed(), attempt, &wait_ms, status))
 		return false;
 	if (wait_ms != PG_INT64_MAX)
 		pool_schedule(CHORE_CLAIM, GetCurrentTimestamp() + wait_ms * MILLISECONDS);
+	return true;
+}
+
+static bool
+claim(Attempt **attempt, UrsaStatus *status)
+{
+	static int deliveries_in_a_row = 0;
+	bool maintenance_first = deliveries_in_a_row >= ATTEMPTS_PER_MAINTENANCE;
+
+	attempt_report_step("claim");
+	if (maintenance_first)
+		deliveries_in_a_row = 0;
+	if (!claim_one(maintenance_first, attempt, status) ||
+		(*attempt == NULL && !claim_one(!maintenance_first, attempt, status)))
+		return false;
+
+	if (*attempt != NULL && !(*attempt)->is_maintenance)
+		deliveries_in_a_row++;
+	else if (*attempt != NULL && maintenance_first)
+		pool_schedule(CHORE_CLAIM, AT_ONCE); /* the deliveries are another worker's to look at */
 	return true;
 }
 

@@ -50,20 +50,11 @@ ursa_evolution_name(UrsaEvolution kind)
 }
 
 bool
-evolution_is_promotion(const UrsaField *from, const UrsaField *to)
-{
-	if (from->type == URSA_TYPE_DECIMAL && to->type == URSA_TYPE_DECIMAL)
-		return from->scale == to->scale && from->precision < to->precision;
-	return (from->type == URSA_TYPE_INT && to->type == URSA_TYPE_LONG) ||
-		   (from->type == URSA_TYPE_FLOAT && to->type == URSA_TYPE_DOUBLE);
-}
-
-bool
 evolution_is_rewrite(const UrsaField *from, const UrsaField *to)
 {
 	return !type_is_nested(from->type) && from->type != URSA_TYPE_OPAQUE &&
 		   !type_is_nested(to->type) && to->type != URSA_TYPE_OPAQUE &&
-		   !field_same_type(from, to) && !evolution_is_promotion(from, to);
+		   !field_same_type(from, to) && !field_is_promotion(from, to);
 }
 
 void
@@ -198,8 +189,8 @@ diff_type(Diff *diff, const UrsaField *from, const UrsaField *to)
 	if (evolution_is_rewrite(from, to))
 		return report(diff, URSA_REWRITE_TYPE, from, to);
 	if (!field_same_type(from, to))
-		return report(diff, evolution_is_promotion(from, to) ? URSA_WIDEN_TYPE : URSA_NARROW_TYPE,
-					  from, to);
+		return report(diff, field_is_promotion(from, to) ? URSA_WIDEN_TYPE : URSA_NARROW_TYPE, from,
+					  to);
 	if (to->type == URSA_TYPE_STRUCT)
 		return diff_struct(diff, from, to);
 	for (int i = 0; i < to->child_count; i++)

@@ -15,10 +15,7 @@
  */
 extern const UrsaEvolutionManager evolution_manager;
 
-/* Whether a column can take a wider type without its files being written again. */
-extern bool evolution_is_promotion(const UrsaField *from, const UrsaField *to);
-
-/* Whether it can take the other type by having each of its values converted. */
+/* Whether a column can take a type that is no promotion, by having each of its values converted. */
 extern bool evolution_is_rewrite(const UrsaField *from, const UrsaField *to);
 
 /* Makes a promotion.  A default that grows with it moves to "room". */

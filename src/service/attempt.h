@@ -26,6 +26,8 @@ typedef struct Attempt
 	int64 restarts;			/* those, and the ones that ended only to start anew */
 	int64 dead_letter_room; /* until maxDeadLetterBytes */
 	int64 max_retries;		/* -1 for no limit */
+	bool is_maintenance;
+	int64 maintenance_requests; /* the calls of maintain() that it answers */
 
 	/* What we expect of the table, read before the table is. */
 	const char *table_id;
@@ -61,6 +63,7 @@ extern Attempt *current_attempt;
 /* claim.c */
 extern bool attempt_claim(const char *flushing, Attempt **attempt, int64 *wait_ms,
 						  UrsaStatus *status);
+extern bool maintenance_claim(Attempt **attempt, int64 *wait_ms, UrsaStatus *status);
 extern void attempt_report_step(const char *step);
 
 /* read.c */
@@ -73,6 +76,11 @@ extern bool attempt_record(Attempt *attempt, const char *winner, const UrsaCommi
 						   Document **lost, UrsaStatus *status);
 extern bool attempt_fail(Attempt *attempt, UrsaStatus *cause, UrsaStatus *status);
 extern bool attempt_restart(Attempt *attempt, const char *reason, UrsaStatus *status);
+
+/* maintain.c */
+extern UrsaTaskManager attempt_task_manager;
+extern bool maintenance_end(Attempt *attempt, int64 again_ms, const UrsaStatus *cause,
+							UrsaStatus *status);
 
 /* dead_letters.c */
 extern UrsaFailureHandler dead_letter_handler;

@@ -33,6 +33,16 @@ materialize(const UrsaJob *job, UrsaCommitResult *result, UrsaStatus *status)
 	return done;
 }
 
+static bool
+maintain(const UrsaJob *job, bool asked, int64_t *again_ms, UrsaStatus *status)
+{
+	Delivery delivery = {.attempt = current_attempt, .job = job};
+
+	return materializers_open(&delivery, worker_runtime, status) &&
+		   delivery_recover(&delivery, status) &&
+		   delivery_maintain(&delivery, asked, again_ms, status);
+}
+
 static void
 close_all(void)
 {
@@ -46,4 +56,5 @@ const UrsaService builtin_service = {
 	.invalidate = materializers_close,
 	.resolve_from_task_properties = resolve_from_task_properties,
 	.close = close_all,
+	.maintain = maintain,
 };

@@ -62,6 +62,8 @@ parse_attempt(Document *document)
 		.restarts = document_int(document, "restarts", 0),
 		.dead_letter_room = document_int(document, "deadLetterRoom", 0),
 		.max_retries = document_int(document, "maxRetries", -1),
+		.is_maintenance = document_bool(document, "isMaintenance", false),
+		.maintenance_requests = document_int(document, "requests", 0),
 		.table_id = document_string(document, "tableId"),
 		.markers = document_map(document_object(document, "markers")),
 		.prepared = document_map(document_object(document, "prepared")),
@@ -69,8 +71,19 @@ parse_attempt(Document *document)
 	};
 	strlcpy(attempt->identity.id, document_string(document, "id"), URSA_UUID_SIZE);
 	parse_tasks(document, attempt);
-	attempt_start_reading(attempt, document_object(document, "source"));
+	if (!attempt->is_maintenance)
+		attempt_start_reading(attempt, document_object(document, "source"));
 	return attempt;
+}
+
+static Attempt *
+parse_claim(const char *text, int64 *wait_ms)
+{
+	Document *document = document_in_context(text);
+
+	*wait_ms = document_int(document, "waitMs", PG_INT64_MAX);
+	document = document_object(document, "attempt");
+	return document != NULL ? parse_attempt(document) : NULL;
 }
 
 /*
@@ -81,17 +94,24 @@ parse_attempt(Document *document)
 bool
 attempt_claim(const char *flushing, Attempt **attempt, int64 *wait_ms, UrsaStatus *status)
 {
-	Document *document;
 	char *result;
 
 	if (!transaction_query(&result, status, "SELECT _claim($1::int[], $2::bigint)", 2, flushing,
 						   psprintf(INT64_FORMAT, attempt_max_bytes())))
 		return false;
+	*attempt = parse_claim(result, wait_ms);
+	return true;
+}
 
-	document = document_in_context(result);
-	*wait_ms = document_int(document, "waitMs", PG_INT64_MAX);
-	document = document_object(document, "attempt");
-	*attempt = document != NULL ? parse_attempt(document) : NULL;
+/* The same for a step of maintenance. */
+bool
+maintenance_claim(Attempt **attempt, int64 *wait_ms, UrsaStatus *status)
+{
+	char *result;
+
+	if (!transaction_query(&result, status, "SELECT _claim_maintenance()", 0))
+		return false;
+	*attempt = parse_claim(result, wait_ms);
 	return true;
 }
 

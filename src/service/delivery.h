@@ -14,6 +14,7 @@ typedef struct Delivery
 	UrsaRuntime runtime;
 	const UrsaSinkFactory *factory;
 	UrsaMaterializer *materializer;
+	UrsaTableState table; /* as it was last recovered */
 
 	/* The encoder owns the schema and the batches, and so outlasts the sink's use of them. */
 	const UrsaEntryEncoder *encoder;
@@ -29,6 +30,16 @@ extern bool delivery_recover(Delivery *delivery, UrsaStatus *status);
 
 /* write.c: step 2.  On success the sink has prepared. */
 extern bool delivery_write(Delivery *delivery, UrsaCommitResult *result, UrsaStatus *status);
+
+/* write.c: makes the changes of type that columnTypes asks for, without any record. */
+extern bool delivery_apply_column_types(Delivery *delivery, bool *rewrote, UrsaStatus *status);
+
+/* retype.c: has the sink convert its columns, if the wanted schema needs that. */
+extern bool delivery_rewrite_types(Delivery *delivery, const UrsaField *stored,
+								   const UrsaField *wanted, bool *rewrote, UrsaStatus *status);
+
+/* maintain.c: follows a recover. */
+extern bool delivery_maintain(Delivery *delivery, bool asked, int64 *again_ms, UrsaStatus *status);
 
 /* commit.c: steps 4 and 5. */
 extern bool delivery_commit(Delivery *delivery, UrsaCommitResult *result, UrsaStatus *status);

@@ -8,6 +8,7 @@
 #include "lib/ilist.h"
 #include "utils/memutils.h"
 
+#include "host/cache.h"
 #include "service/delivery.h"
 
 /* Each may hold a few sockets. */
@@ -63,6 +64,7 @@ open_one(const char *job_text, UrsaRuntime runtime, UrsaStatus *status)
 							   .job_text = pstrdup(job_text),
 							   .job = job_parse(document_in_context(job_text)),
 							   .runtime = runtime};
+	open->runtime.cache_directory = cache_directory(open->job->stream.id);
 	MemoryContextSwitchTo(caller);
 
 	open->runtime.task_properties = open->job->task_properties;

@@ -208,6 +208,7 @@ delivery_recover(Delivery *delivery, UrsaStatus *status)
 	if (!delivery->materializer->recover(delivery->materializer, attempt->adopt, &whole, status))
 		return false;
 	table = with_own_markers(attempt, &whole);
+	delivery->table = table;
 
 	/* What was accepted is the table before this attempt, not one that changes under it. */
 	winner = unrecorded_winner(attempt, &table);
@@ -221,5 +222,6 @@ delivery_recover(Delivery *delivery, UrsaStatus *status)
 	if (winner != NULL)
 		return record_winner(delivery, &table, winner, status);
 	return check_markers(delivery, &table, status) &&
-		   (attempt->receipt_lane == 0 || follow_other_servers(attempt, &whole, status));
+		   (attempt->receipt_lane == 0 || attempt->is_maintenance ||
+			follow_other_servers(attempt, &whole, status));
 }

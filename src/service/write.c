@@ -13,6 +13,9 @@
 #include "host/settings.h"
 #include "service/delivery.h"
 
+/* A larger table has a column rewritten only on request. */
+#define MAX_UNASKED_REWRITE (INT64CONST(1) << 30)
+
 typedef enum PassOutcome
 {
 	PASS_FAILED,
@@ -176,15 +179,34 @@ handle_range(Writer *writer, RunHandler handler, UrsaStatus *status)
 	return outcome;
 }
 
+static bool
+settle(Writer *writer, bool final, bool *rewrote, UrsaStatus *status)
+{
+	Delivery *delivery = writer->delivery;
+
+	*rewrote = false;
+	writer->schema = delivery->encoder->settle(delivery->encoder_state, final, status);
+	return writer->schema != NULL && (writer->table_schema == NULL ||
+									  delivery_rewrite_types(delivery, writer->table_schema,
+															 writer->schema, rewrote, status));
+}
+
 /* A pass that needs another schema leaves nothing behind. */
 static PassOutcome
 write_pass(Writer *writer, bool final, UrsaStatus *status)
 {
 	Delivery *delivery = writer->delivery;
 	PassOutcome outcome;
+	bool rewrote;
 
-	writer->schema = delivery->encoder->settle(delivery->encoder_state, final, status);
-	outcome = writer->schema != NULL ? handle_range(writer, write_run, status) : PASS_FAILED;
+	if (!settle(writer, final, &rewrote, status))
+		return PASS_FAILED;
+	if (rewrote)
+	{
+		attempt_restart(delivery->attempt, "a column's type has changed", status);
+		return PASS_FAILED;
+	}
+	outcome = handle_range(writer, write_run, status);
 	if (outcome != PASS_NEEDS_SCHEMA)
 		return outcome;
 
@@ -216,26 +238,76 @@ write_records(Writer *writer, UrsaStatus *status)
 	return outcome == PASS_DONE && begin(writer, status);
 }
 
-bool
-delivery_write(Delivery *delivery, UrsaCommitResult *result, UrsaStatus *status)
+static void
+close_encoder(Delivery *delivery)
+{
+	if (delivery->encoder_state != NULL)
+		delivery->encoder->close(delivery->encoder_state);
+	delivery->encoder_state = NULL;
+}
+
+static bool
+open_encoder(Writer *writer, Delivery *delivery, bool may_rewrite_unasked, UrsaStatus *status)
 {
 	UrsaMaterializer *materializer = delivery->materializer;
 	const UrsaTableSchemaService *service = delivery->factory->schema_service;
 	const UrsaResolved *resolved = delivery->job->resolved;
-	Writer writer = {
-		.delivery = delivery,
+	UrsaEncoderSetup setup = {
+		.resolved = resolved,
 		.table_schema = service != NULL ? service->load(materializer) : NULL,
 		.allowed =
 			materializer->supported_evolutions(materializer) & ~resolved->policy->evolution_denied,
+		.map_type = service != NULL ? service->map_type : NULL,
+		.may_rewrite_unasked = may_rewrite_unasked,
 	};
-	UrsaEncoderSetup setup = {resolved, writer.table_schema, writer.allowed,
-							  service != NULL ? service->map_type : NULL, NULL};
 
-	attempt_report_step("write");
 	if (service != NULL && service->reserved_names != NULL)
 		setup.reserved_names = service->reserved_names(materializer);
+	*writer = (Writer){
+		.delivery = delivery, .table_schema = setup.table_schema, .allowed = setup.allowed};
 	delivery->encoder = ursa_find_serde(delivery->factory->serde_type, status)->encoder;
 	delivery->encoder_state = delivery->encoder->create(&delivery->runtime, &setup, status);
-	return delivery->encoder_state != NULL && write_records(&writer, status) &&
-		   materializer->prepare(materializer, result, status);
+	return delivery->encoder_state != NULL;
+}
+
+static bool
+may_rewrite_unasked(const Delivery *delivery)
+{
+	const UrsaTableState *table = &delivery->table;
+
+	return table->is_ours && table->size >= 0 && table->size < MAX_UNASKED_REWRITE &&
+		   !(delivery->job->resolved->policy->evolution_denied & URSA_WIDEN_TYPE);
+}
+
+bool
+delivery_write(Delivery *delivery, UrsaCommitResult *result, UrsaStatus *status)
+{
+	bool unasked = may_rewrite_unasked(delivery);
+	Writer writer;
+	bool written;
+
+	attempt_report_step("write");
+	written = open_encoder(&writer, delivery, unasked, status) && write_records(&writer, status);
+
+	/* If a stored long is no double, the fractions become dead letters after all. */
+	if (!written && unasked && !writer.begun &&
+		strcmp(status->sqlstate, URSA_SQLSTATE_INEXACT) == 0 && status->failure == URSA_BAD_CONFIG)
+	{
+		close_encoder(delivery);
+		forget_counts(delivery->attempt);
+		written = open_encoder(&writer, delivery, false, status) && write_records(&writer, status);
+	}
+	return written && delivery->materializer->prepare(delivery->materializer, result, status);
+}
+
+bool
+delivery_apply_column_types(Delivery *delivery, bool *rewrote, UrsaStatus *status)
+{
+	Writer writer;
+	bool ok =
+		delivery->job->resolved->stream->column_types.count == 0 ||
+		(open_encoder(&writer, delivery, false, status) && settle(&writer, false, rewrote, status));
+
+	close_encoder(delivery);
+	return ok;
 }

@@ -74,7 +74,7 @@ parse_options(json_object *json)
 		.target_file_size = document_int(json, "target_file_size", 0),
 		.row_group_size = document_int(json, "row_group_size", 0),
 		.page_size = document_int(json, "page_size", 0),
-		.page_indexes = document_bool(json, "page_indexes", false),
+		.lasting = document_bool(json, "page_indexes", false),
 		.bound_length = (int) document_int(json, "bound_length", 0),
 	};
 }

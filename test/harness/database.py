@@ -15,6 +15,7 @@ from pyiceberg.table import Table
 
 from harness.cluster import SUPERUSER, Cluster
 from harness.readers import duckdb_connection, iceberg_catalog
+from harness.waiting import wait_until
 
 Document = Mapping[str, Any]
 Row = dict[str, Any]
@@ -167,7 +168,18 @@ class Stream:
         return status
 
     def commits(self) -> list[Row]:
-        return self.view("commits", "committed_at")
+        """Those that delivered records."""
+        return [row for row in self.view("commits", "committed_at") if row["kind"] == "delivery"]
+
+    def maintain(self) -> None:
+        """Ask for maintenance, and wait until it has nothing more to do."""
+        self.call("maintain")
+        status = wait_until(
+            lambda: (now := self.status())["maintenance"] in ("IDLE", "FAILING") and now,
+            "maintenance to end",
+        )
+        if status["maintenance_error"]:
+            raise RuntimeError(status["maintenance_error"])
 
     def dead_letters(self) -> list[Row]:
         return self.view("dead_letters", "partition, record_offset")

@@ -6,6 +6,7 @@ To add a sink, subclass Sink and list the class in SINKS.
 import json
 import shutil
 from abc import ABC, abstractmethod
+from pathlib import Path
 
 import pytest
 
@@ -39,13 +40,33 @@ class Sink(ABC):
         """Remove the table behind our back."""
         shutil.rmtree(stream.status()["table_location"].removeprefix("file://"))
 
+    def rewrite(self, stream):
+        """Have another engine move the table's rows to other files, if this sink lets one."""
 
-class Iceberg(Sink):
+
+class LakeSink(Sink):
+    """A sink whose tables are Parquet files on the local disk."""
+
+    @abstractmethod
+    def files(self, stream):
+        """The sorted paths of the live data files, by the reader."""
+
+    def stored_files(self, stream):
+        """Those of all data files in the table's directory, live or not."""
+        location = Path(stream.status()["table_location"].removeprefix("file://"))
+        return [path for path in location.rglob("*.parquet") if "_delta_log" not in path.parts]
+
+
+class Iceberg(LakeSink):
     def register(self, db):
         """A new Database has this catalog already."""
 
     def read(self, stream, where):
         return read_iceberg(stream, where)
+
+    def files(self, stream):
+        tasks = stream.table().scan().plan_files()
+        return sorted(Path(task.file.file_path.removeprefix("file://")) for task in tasks)
 
 
 SINKS = {
@@ -63,6 +84,17 @@ def sink(request):
 def sink_db(db, sink):
     """As db, once for each sink."""
     return sink.attach(db)
+
+
+@pytest.fixture(params=[name for name, kind in SINKS.items() if issubclass(kind, LakeSink)])
+def lake_sink(request):
+    return SINKS[request.param](request)
+
+
+@pytest.fixture
+def lake_sink_db(db, lake_sink):
+    """As db, once for each table format."""
+    return lake_sink.attach(db)
 
 
 def without_nulls(value):

@@ -49,6 +49,7 @@ def test_prometheus_reads_every_metric(faulty):
         "schema_evolution_applied_total:addNullableColumn": 1,
         "schema_evolution_rejected_total:addNullableColumn": 2,
         "errors_dlq_total": 3,
+        "maintenance_failures_total": 0,
         "state": 4,
         "lag_records": 1,
         "log_bytes": sum(len(record["value"]) for record in stream.log()),

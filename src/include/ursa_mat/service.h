@@ -45,7 +45,7 @@ typedef struct UrsaJob
 	UrsaMap task_properties; /* the stream's, and URSA_SOURCE_TOPIC_PROPERTY */
 } UrsaJob;
 
-/* Every callback is required.  Keep state in static variables: a worker is a process. */
+/* All but maintain are required.  Keep state in static variables: a worker is a process. */
 typedef struct UrsaService
 {
 	int abi_version; /* URSA_ABI_VERSION */
@@ -81,6 +81,12 @@ typedef struct UrsaService
 
 	/* When a worker ends in good order; not when it is terminated. */
 	void (*close)(void);
+
+	/*
+	 * One step of looking after a stream's table, as UrsaMaterializer.maintain.  The
+	 * job has no tasks and no source.  May be NULL.
+	 */
+	bool (*maintain)(const UrsaJob *job, bool asked, int64_t *again_ms, UrsaStatus *status);
 } UrsaService;
 
 /*

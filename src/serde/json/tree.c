@@ -203,7 +203,7 @@ reconcile_declaration(const JsonTree *tree, JsonNode *node, UrsaStatus *status)
 		field_take_type(&node->field, &wanted);
 		return true;
 	}
-	if (!evolution_is_promotion(&node->field, &wanted))
+	if (!field_is_promotion(&node->field, &wanted))
 		return refuse_declaration(node, node->declared, status);
 
 	field_type_name(&node->field, old_type);

@@ -53,7 +53,7 @@ fit_is_direct(const UrsaField *from, const UrsaField *to)
 	if (from->type == URSA_TYPE_FIXED && to->type == URSA_TYPE_UUID)
 		return from->width == field_value_width(to);
 	return field_same_type(from, to) ||
-		   (to->type == URSA_TYPE_DECIMAL && evolution_is_promotion(from, to));
+		   (to->type == URSA_TYPE_DECIMAL && field_is_promotion(from, to));
 }
 
 bool
@@ -61,7 +61,7 @@ fit_is_implicit(const UrsaField *from, const UrsaField *to)
 {
 	UrsaType type = from->type;
 
-	if (fit_is_direct(from, to) || evolution_is_promotion(from, to))
+	if (fit_is_direct(from, to) || field_is_promotion(from, to))
 		return true;
 	if (type == URSA_TYPE_DECIMAL && to->type == URSA_TYPE_DECIMAL)
 		return from->scale <= to->scale &&

@@ -124,7 +124,7 @@ reconcile_leaf(Merge *merge, SourceField *source, UrsaField *column)
 		return false;
 	if (field_same_type(column, &stored))
 		return true;
-	if (!evolution_is_promotion(column, &source->shape))
+	if (!field_is_promotion(column, &source->shape))
 		return refuse_type(merge, source, column);
 
 	room = ursa_alloc(&merge->draft->arena.allocator, sizeof(*room));

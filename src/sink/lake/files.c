@@ -32,7 +32,7 @@ lake_files_init(LakeFiles *files, const UrsaRuntime *runtime, const LakeWriterOp
 		.compression = options->compression,
 		.compression_level = options->compression_level,
 		.page_size = options->page_size,
-		.page_indexes = options->page_indexes,
+		.page_indexes = options->lasting,
 		.chunk_written = lake_metrics_add_chunk,
 		.context = &files->metrics,
 	};
@@ -154,6 +154,27 @@ file_is_full(const LakeFiles *files)
 		   parquet_writer_footer_size(&files->parquet) > files->allocator->limit / FOOTER_SHARE;
 }
 
+static bool
+report_places(const LakeFiles *files, UrsaStatus *status)
+{
+	const LakeTags *tags = &files->options->tags;
+	const RowSlice *slices = (const RowSlice *) files->slices.data;
+	int file = (int) (files->finished.size / sizeof(LakeDataFile));
+	int64_t row = files->parquet.row_count;
+
+	for (size_t i = 0; tags->width > 0 && i < files->slices.size / sizeof(RowSlice); i++)
+	{
+		const uint8_t *values =
+			slices[i].rows->children[files->options->schema->child_count]->buffers[1];
+
+		if (!tags->placed(tags->context, values + (size_t) slices[i].start * tags->width,
+						  slices[i].count, file, row, status))
+			return false;
+		row += slices[i].count;
+	}
+	return true;
+}
+
 bool
 lake_files_end_group(LakeFiles *files, UrsaStatus *status)
 {
@@ -164,7 +185,7 @@ lake_files_end_group(LakeFiles *files, UrsaStatus *status)
 
 	if (files->slices.size == 0)
 		return true;
-	if (starts_file && !open_file(files, slices[0], status))
+	if ((starts_file && !open_file(files, slices[0], status)) || !report_places(files, status))
 		return false;
 
 	offset = parquet_output_position(&files->parquet.output);

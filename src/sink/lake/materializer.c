@@ -8,7 +8,8 @@
 #include "sink/lake/materializer.h"
 
 #include "base/memory.h"
-#include "sink/lake/change.h"
+#include "sink/lake/upkeep.h"
+#include "sink/lake/upsert.h"
 
 typedef struct Materializer
 {
@@ -16,6 +17,8 @@ typedef struct Materializer
 	Lake lake;
 	const UrsaAttempt *attempt;
 	LakeChange change;
+	Upsert upsert;
+	Upkeep upkeep;
 } Materializer;
 
 static LakeTable *
@@ -24,10 +27,16 @@ table_of(UrsaMaterializer *callbacks)
 	return ((Materializer *) callbacks)->lake.table;
 }
 
+static bool
+is_keyed(const Materializer *self)
+{
+	return self->lake.resolved->policy->write_mode != URSA_MODE_APPEND;
+}
+
 static UrsaEvolutionSet
 supported_evolutions(UrsaMaterializer *callbacks)
 {
-	return table_of(callbacks)->evolutions;
+	return table_of(callbacks)->evolutions | URSA_REWRITE_TYPE;
 }
 
 static bool
@@ -48,7 +57,8 @@ begin(UrsaMaterializer *callbacks, const UrsaAttempt *attempt, const UrsaField *
 	Materializer *self = (Materializer *) callbacks;
 
 	self->attempt = attempt;
-	return lake_change_begin(&self->change, &self->lake, attempt->id, schema, status);
+	return lake_change_begin(&self->change, &self->lake, attempt->id, schema, status) &&
+		   (!is_keyed(self) || upsert_begin(&self->upsert, &self->change, attempt, status));
 }
 
 static bool
@@ -56,7 +66,8 @@ write_batch(UrsaMaterializer *callbacks, UrsaBatch *batch, UrsaStatus *status)
 {
 	Materializer *self = (Materializer *) callbacks;
 
-	return lake_change_write(&self->change, batch, status);
+	return is_keyed(self) ? upsert_write(&self->upsert, batch, status)
+						  : lake_change_write(&self->change, batch, status);
 }
 
 static bool
@@ -64,9 +75,11 @@ prepare(UrsaMaterializer *callbacks, UrsaCommitResult *result, UrsaStatus *statu
 {
 	Materializer *self = (Materializer *) callbacks;
 
-	if (!lake_change_finish(&self->change, status))
+	if (!lake_change_finish(&self->change, status) ||
+		(is_keyed(self) && !upsert_finish(&self->upsert, status)))
 		return false;
-	*result = (UrsaCommitResult){.records = self->change.rows, .bytes = self->change.bytes};
+	*result = (UrsaCommitResult){.records = self->change.rows + self->upsert.rowless,
+								 .bytes = self->change.bytes};
 	return true;
 }
 
@@ -76,6 +89,7 @@ end_attempt(UrsaMaterializer *callbacks)
 	Materializer *self = (Materializer *) callbacks;
 
 	lake_change_end(&self->change);
+	upsert_end(&self->upsert);
 }
 
 static UrsaCommitOutcome
@@ -86,7 +100,8 @@ commit(UrsaMaterializer *callbacks, UrsaCommitResult *result, UrsaStatus *status
 	LakeCommit append = {.attempt = self->attempt,
 						 .added = self->change.files,
 						 .added_count = self->change.file_count};
-	UrsaCommitOutcome outcome = table->commit(table, &append, result, status);
+	UrsaCommitOutcome outcome = is_keyed(self) ? upsert_commit(&self->upsert, result, status)
+											   : table->commit(table, &append, result, status);
 
 	if (outcome == URSA_COMMIT_DONE)
 		end_attempt(callbacks);
@@ -97,6 +112,18 @@ static bool
 discard(UrsaMaterializer *callbacks, const char *attempt_id, UrsaStatus *status)
 {
 	return table_of(callbacks)->discard(table_of(callbacks), attempt_id, status);
+}
+
+static bool
+maintain(UrsaMaterializer *callbacks, bool asked, int64_t *again_ms, UrsaStatus *status)
+{
+	Upkeep *upkeep = &((Materializer *) callbacks)->upkeep;
+
+	upkeep->asked = asked;
+	if (!lake_upkeep(upkeep, status))
+		return false;
+	*again_ms = upkeep->again_ms;
+	return true;
 }
 
 static void
@@ -129,9 +156,11 @@ lake_materializer_create(LakeTableOpener open, UrsaRuntime runtime, const UrsaRe
 		.commit = commit,
 		.abort = end_attempt,
 		.discard = discard,
+		.maintain = maintain,
 		.close = close_materializer,
 	};
 	self->lake = (Lake){.runtime = runtime, .resolved = resolved};
+	self->upkeep.lake = &self->lake;
 	self->lake.table = open(&self->lake.runtime, resolved, status);
 	if (self->lake.table != NULL)
 		return &self->callbacks;
@@ -145,11 +174,11 @@ lake_load_schema(UrsaMaterializer *materializer)
 	return table_of(materializer)->schema;
 }
 
-/* Begin is given the same schema, and every commit fits the table to that. */
+/* Any other change comes with the commit, since begin is given the same schema. */
 bool
 lake_evolve_schema(UrsaMaterializer *materializer, const UrsaField *schema, UrsaStatus *status)
 {
-	return true;
+	return lake_retype(&((Materializer *) materializer)->lake, schema, status);
 }
 
 const char *const *

@@ -147,12 +147,11 @@ write_rows(LakeSpill *spill, const RowOrder *order, ParquetOutput *output, UrsaS
 		const OrderEntry *entry = row_order_entry(order, i);
 
 		if (i + SLICE_PREFETCH_DISTANCE < row_order_count(order))
-			prefetch_after(spill->options->schema, order, entry);
+			prefetch_after(spill->schema, order, entry);
 		for (int32_t row = 0; row < entry->slice.count; row++)
 		{
-			size_t size =
-				append_row(&output->pending, spill->options->schema, row_order_key(order, entry),
-						   entry->slice.rows, entry->slice.start + row);
+			size_t size = append_row(&output->pending, spill->schema, row_order_key(order, entry),
+									 entry->slice.rows, entry->slice.start + row);
 
 			largest = URSA_MAX(largest, size);
 			if (output->pending.size >= block && (!parquet_output_flush(output, status) ||
@@ -388,7 +387,7 @@ lake_spill_merge(LakeSpill *spill, LakeFiles *files, UrsaStatus *status)
 	for (int i = 0; i < spill->run_count; i++)
 		uris[i] = spill->runs[i].uri;
 	buffer_init(&merge.partition, allocator);
-	merge.builder = builder_create(allocator, spill->options->schema, status);
+	merge.builder = builder_create(allocator, spill->schema, status);
 	ok = merge.builder != NULL && merge_runs(&merge, status) &&
 		 store->remove(store, uris, spill->run_count, status);
 	builder_destroy(merge.builder);

@@ -28,6 +28,7 @@ typedef struct LakeSpill
 {
 	const UrsaRuntime *runtime;
 	const LakeWriterOptions *options;
+	const UrsaField *schema; /* of the rows, with any tags */
 	SpillRun runs[LAKE_MAX_RUNS];
 	int run_count;
 	int runs_ever;

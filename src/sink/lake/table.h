@@ -91,7 +91,11 @@ struct LakeTable
 	const UrsaField *schema;		   /* NULL without a table; without derived columns */
 	const char *const *reserved_names; /* may be NULL */
 	UrsaEvolutionSet evolutions;
-	bool is_managed; /* its catalog looks after it, so we do not */
+	bool is_managed;				/* its catalog looks after it, so we do not */
+	const char *file_size_property; /* the format's own for the size of data files */
+
+	/* The schema and then columns that a rewrite should carry along, such as row IDs; or NULL. */
+	const UrsaField *rewrite_schema;
 
 	/* As UrsaMaterializer.recover. */
 	bool (*load)(LakeTable *self, bool adopt, UrsaStatus *status);

@@ -12,7 +12,6 @@
 
 #include "sink/lake/spill.h"
 
-#define DEFAULT_FILE_SIZE	 (INT64_C(128) * 1024 * 1024)
 #define DEFAULT_PAGE_SIZE	 (INT64_C(1024) * 1024)
 #define MAX_PAGE_SIZE		 (INT64_C(64) * 1024 * 1024)
 #define DEFAULT_BOUND_LENGTH 16
@@ -25,6 +24,7 @@ struct LakeWriter
 	UrsaRuntime runtime;
 	LakeWriterOptions options;
 	Arena arena;
+	UrsaField held_schema; /* with the tags */
 	LakeKeys keys;
 	LakeFiles files;
 
@@ -39,14 +39,33 @@ static void
 apply_defaults(LakeWriterOptions *options)
 {
 	if (options->target_file_size <= 0)
-		options->target_file_size = DEFAULT_FILE_SIZE;
+		options->target_file_size = LAKE_DEFAULT_FILE_SIZE;
 	if (options->row_group_size <= 0)
-		options->row_group_size = DEFAULT_FILE_SIZE;
+		options->row_group_size = LAKE_DEFAULT_FILE_SIZE;
 	if (options->page_size <= 0)
 		options->page_size = DEFAULT_PAGE_SIZE;
 	if (options->bound_length <= 0)
 		options->bound_length = DEFAULT_BOUND_LENGTH;
 	options->page_size = URSA_MIN(options->page_size, MAX_PAGE_SIZE);
+}
+
+static bool
+describe_held_rows(LakeWriter *writer, UrsaStatus *status)
+{
+	const UrsaField *stored = writer->options.schema;
+	UrsaField *held = &writer->held_schema;
+
+	*held = *stored;
+	if (writer->options.tags.width == 0)
+		return true;
+	held->children = ursa_alloc(&writer->arena.allocator, ++held->child_count * sizeof(UrsaField));
+	if (held->children == NULL)
+		return ursa_out_of_memory(status);
+	for (int i = 0; i < stored->child_count; i++)
+		held->children[i] = stored->children[i];
+	held->children[stored->child_count] =
+		(UrsaField){.name = "", .type = URSA_TYPE_FIXED, .width = writer->options.tags.width};
+	return true;
 }
 
 LakeWriter *
@@ -68,9 +87,11 @@ lake_writer_open(const UrsaRuntime *runtime, const LakeWriterOptions *options, U
 	buffer_init(&writer->partition, runtime->allocator);
 	writer->spill.runtime = &writer->runtime;
 	writer->spill.options = &writer->options;
+	writer->spill.schema = &writer->held_schema;
 
 	if (lake_files_init(&writer->files, runtime, &writer->options, &writer->keys, status) &&
-		lake_keys_init(&writer->keys, &writer->arena.allocator, options, status))
+		lake_keys_init(&writer->keys, &writer->arena.allocator, options, status) &&
+		describe_held_rows(writer, status))
 		return writer;
 	lake_writer_close(writer);
 	return NULL;
@@ -133,6 +154,7 @@ write_in_order(LakeWriter *writer, UrsaStatus *status)
 static bool
 dispatch_rows(LakeWriter *writer, bool is_last, UrsaStatus *status)
 {
+	bool sorts_whole = writer->options.lasting && writer->options.sort_field_count > 0;
 	int partitions;
 
 	if (row_order_count(&writer->order) == 0)
@@ -141,7 +163,7 @@ dispatch_rows(LakeWriter *writer, bool is_last, UrsaStatus *status)
 		return false;
 
 	partitions = count_partitions(&writer->order);
-	if (writer->spill.run_count > 0 || (partitions > FEW_PARTITIONS && !is_last))
+	if (writer->spill.run_count > 0 || ((partitions > FEW_PARTITIONS || sorts_whole) && !is_last))
 		return lake_files_end_file(&writer->files, status) &&
 			   lake_spill_add_run(&writer->spill, &writer->order, status);
 	if (!write_in_order(writer, status))
@@ -198,7 +220,7 @@ lake_writer_write(LakeWriter *writer, UrsaBatch *batch, UrsaStatus *status)
 	run.rows = held_batches_add(&writer->held, batch, status);
 	if (run.rows == NULL)
 		return false;
-	writer->held_size += slice_size(writer->options.schema, run);
+	writer->held_size += slice_size(&writer->held_schema, run);
 	for (; run.start < length; run.start += run.count + 1)
 	{
 		UrsaStatus cause;
@@ -210,6 +232,13 @@ lake_writer_write(LakeWriter *writer, UrsaBatch *batch, UrsaStatus *status)
 			return false;
 		if (run.start + run.count == length)
 			break;
+
+		/* Rows that come from the table itself have no record that could be rejected. */
+		if (batch->records == NULL)
+		{
+			*status = cause;
+			return false;
+		}
 		failure.record = batch->records[run.start + run.count];
 		if (!failures->reject(failures, &failure, status))
 			return false;
@@ -219,9 +248,15 @@ lake_writer_write(LakeWriter *writer, UrsaBatch *batch, UrsaStatus *status)
 }
 
 bool
+lake_writer_cut(LakeWriter *writer, UrsaStatus *status)
+{
+	return make_room(writer, false, true, status) && lake_files_end_file(&writer->files, status);
+}
+
+bool
 lake_writer_finish(LakeWriter *writer, const LakeDataFile **files, int *count, UrsaStatus *status)
 {
-	if (!make_room(writer, false, true, status) || !lake_files_end_file(&writer->files, status))
+	if (!lake_writer_cut(writer, status))
 		return false;
 	lake_files_stop(&writer->files);
 	*files = (const LakeDataFile *) writer->files.finished.data;

@@ -20,6 +20,19 @@ typedef struct LakeSortField
 	bool nulls_first;
 } LakeSortField;
 
+#define LAKE_DEFAULT_FILE_SIZE (INT64_C(128) * 1024 * 1024)
+
+/* With a width, batches have one more column, a fixed, which follows each row but is not stored. */
+typedef struct LakeTags
+{
+	int32_t width;
+
+	/* Hears where neighbouring rows have gone.  "file" is an index into the finished files. */
+	bool (*placed)(void *context, const uint8_t *tags, int32_t count, int file, int64_t first_row,
+				   UrsaStatus *status);
+	void *context;
+} LakeTags;
+
 /* All that this points to outlives the writer.  A size of 0 means the default. */
 typedef struct LakeWriterOptions
 {
@@ -39,8 +52,11 @@ typedef struct LakeWriterOptions
 	int64_t target_file_size;
 	int64_t row_group_size; /* as stored; memory may force smaller ones */
 	int64_t page_size;
-	bool page_indexes;
 	int bound_length; /* characters of a string's bounds, bytes of a binary's; 16 by default */
+
+	/* The files are meant to stay: they get page indexes, and are not cut short by sorting. */
+	bool lasting;
+	LakeTags tags;
 } LakeWriterOptions;
 
 /* What a file holds of one leaf column. */
@@ -84,6 +100,9 @@ extern LakeWriter *lake_writer_open(const UrsaRuntime *runtime, const LakeWriter
 
 /* Owns the batch on every path.  Rejects a row whose partition value is out of range. */
 extern bool lake_writer_write(LakeWriter *writer, UrsaBatch *batch, UrsaStatus *status);
+
+/* Finishes the files of the rows so far.  More rows may follow. */
+extern bool lake_writer_cut(LakeWriter *writer, UrsaStatus *status);
 
 /*
  * Makes every file durable, and frees all but the list of them, which lasts

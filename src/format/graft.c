@@ -1,0 +1,90 @@
+/*
+ * graft.c
+ *	  Adding and replacing columns of a batch, without copying the others.
+ */
+#include "format/graft.h"
+
+#include "base/memory.h"
+
+typedef struct Part
+{
+	struct ArrowArray rows;
+	struct Part *next;
+} Part;
+
+typedef struct Graft
+{
+	Arena arena;
+	Part *parts; /* the original, and the donors */
+} Graft;
+
+static void
+release_graft(struct ArrowArray *rows)
+{
+	Graft *graft = rows->private_data;
+
+	for (Part *part = graft->parts; part != NULL; part = part->next)
+		part->rows.release(&part->rows);
+	arena_reset(&graft->arena);
+	ursa_free(graft->arena.parent, graft);
+	rows->release = NULL;
+}
+
+static bool
+copy_children(UrsaAllocator *arena, struct ArrowArray *array, int64_t spare)
+{
+	struct ArrowArray **pointers =
+		ursa_alloc(arena, (array->n_children + spare) * sizeof(struct ArrowArray *));
+	struct ArrowArray *copies = ursa_alloc(arena, array->n_children * sizeof(struct ArrowArray));
+
+	if (pointers == NULL || copies == NULL)
+		return false;
+	for (int64_t i = 0; i < array->n_children; i++)
+	{
+		copies[i] = *array->children[i];
+		pointers[i] = &copies[i];
+		if (copies[i].n_children > 0 && !copy_children(arena, &copies[i], 0))
+			return false;
+	}
+	array->children = pointers;
+	return true;
+}
+
+static bool
+add_part(Graft *graft, const struct ArrowArray *rows)
+{
+	Part *part = ursa_alloc(&graft->arena.allocator, sizeof(Part));
+
+	if (part == NULL)
+		return false;
+	*part = (Part){*rows, graft->parts};
+	graft->parts = part;
+	return true;
+}
+
+bool
+graft_begin(UrsaAllocator *allocator, struct ArrowArray *rows)
+{
+	Graft *graft = ursa_alloc(allocator, sizeof(Graft));
+
+	if (graft == NULL)
+		return false;
+	arena_init(&graft->arena, allocator);
+	if (!add_part(graft, rows))
+	{
+		ursa_free(allocator, graft);
+		return false;
+	}
+	rows->release = release_graft;
+	rows->private_data = graft;
+	return copy_children(&graft->arena.allocator, rows, 1);
+}
+
+struct ArrowArray *
+graft_adopt(struct ArrowArray *rows, struct ArrowArray *donor)
+{
+	if (add_part(rows->private_data, donor))
+		return donor->children[0];
+	donor->release(donor);
+	return NULL;
+}

@@ -1,0 +1,344 @@
+/*
+ * key_runs.c
+ *	  Entries of the key index, in sorted files on the local disk.
+ *
+ * A run is an array of entries as they lie in memory.  The store writes it, and
+ * so syncs it; it is read with pread, since a lookup is too small a job for more.
+ */
+#include "sink/lake/key_runs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "io/random.h"
+#include "sink/lake/errors.h"
+
+/* In entries.  A system call costs about as much as copying the narrow window. */
+#define WIDE_WINDOW	  2048
+#define NARROW_WINDOW 48
+
+#define WRITE_SIZE ((size_t) 256 * 1024)
+
+/* Above this, a bucket is left to qsort. */
+#define SMALL_BUCKET 16
+
+int
+key_compare(const KeyEntry *a, const KeyEntry *b)
+{
+	int order = key_compare_hashes(a, b);
+
+	if (order != 0)
+		return order;
+	if (a->partition != b->partition)
+		return a->partition < b->partition ? -1 : 1;
+	return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+static int
+compare_for_qsort(const void *a, const void *b)
+{
+	return key_compare(a, b);
+}
+
+static void
+sort_bucket(KeyEntry *entries, size_t count)
+{
+	if (count > SMALL_BUCKET)
+	{
+		qsort(entries, count, sizeof(KeyEntry), compare_for_qsort);
+		return;
+	}
+	for (size_t i = 1; i < count; i++)
+	{
+		KeyEntry entry = entries[i];
+		size_t at = i;
+
+		for (; at > 0 && key_compare(&entries[at - 1], &entry) > 0; at--)
+			entries[at] = entries[at - 1];
+		entries[at] = entry;
+	}
+}
+
+/* One pass by the hash's leading bits leaves a few entries in each bucket. */
+bool
+key_sort(ByteBuffer *entries, UrsaStatus *status)
+{
+	size_t count = entries->size / sizeof(KeyEntry);
+	const KeyEntry *input = (const KeyEntry *) entries->data;
+	int bits = URSA_MAX(62 - __builtin_clzll(count | 1), 1);
+	size_t buckets = (size_t) 1 << bits;
+	uint32_t *ends = ursa_alloc(entries->allocator, (buckets + 1) * sizeof(uint32_t));
+	ByteBuffer sorted;
+	KeyEntry *output;
+
+	buffer_init(&sorted, entries->allocator);
+	if (ends == NULL || !buffer_reserve(&sorted, entries->size))
+	{
+		ursa_free(entries->allocator, ends);
+		return ursa_out_of_memory(status);
+	}
+	output = (KeyEntry *) sorted.data;
+	for (size_t i = 0; i < count; i++)
+		ends[(input[i].hash >> (64 - bits)) + 1]++;
+	for (size_t i = 1; i < buckets; i++)
+		ends[i] += ends[i - 1];
+	for (size_t i = 0; i < count; i++)
+		output[ends[input[i].hash >> (64 - bits)]++] = input[i];
+	for (size_t i = 0, start = 0; i < buckets; start = ends[i++])
+		sort_bucket(output + start, ends[i] - start);
+
+	ursa_free(entries->allocator, ends);
+	sorted.size = entries->size;
+	buffer_reset(entries);
+	*entries = sorted;
+	return true;
+}
+
+char *
+key_folder_path(const KeyFolder *folder, int64_t id, const char *suffix)
+{
+	return ursa_format(folder->runtime->allocator, "%s/%016" PRIx64 "%s",
+					   folder->runtime->cache_directory, (uint64_t) id, suffix);
+}
+
+void
+key_writer_init(KeyWriter *writer, const KeyFolder *folder)
+{
+	*writer = (KeyWriter){.folder = folder};
+	buffer_init(&writer->pending, folder->runtime->allocator);
+}
+
+static bool
+send(KeyWriter *writer, UrsaBytes bytes, UrsaStatus *status)
+{
+	const UrsaRuntime *runtime = writer->folder->runtime;
+	UrsaStore *store = writer->folder->store;
+	char *path;
+
+	if (writer->upload == NULL)
+	{
+		if (!ursa_random_id(&writer->run.id, status))
+			return false;
+		path = key_folder_path(writer->folder, writer->run.id, ".run");
+		if (path == NULL)
+			return ursa_out_of_memory(status);
+		writer->upload = store->upload(store, path, status);
+		ursa_free(runtime->allocator, path);
+	}
+	return writer->upload != NULL &&
+		   writer->upload->write(writer->upload, bytes.data, bytes.size, status) &&
+		   runtime->executor->wait(runtime->executor, NULL, 0, 0, status);
+}
+
+static bool
+flush(KeyWriter *writer, UrsaStatus *status)
+{
+	UrsaBytes bytes = buffer_bytes(&writer->pending);
+
+	writer->pending.size = 0;
+	return buffer_check(&writer->pending, status) &&
+		   (bytes.size == 0 || send(writer, bytes, status));
+}
+
+bool
+key_writer_add(KeyWriter *writer, const KeyEntry *entries, size_t count, UrsaStatus *status)
+{
+	UrsaBytes bytes = {(const uint8_t *) entries, count * sizeof(KeyEntry)};
+
+	writer->run.count += (int64_t) count;
+	if (bytes.size >= WRITE_SIZE)
+		return flush(writer, status) && send(writer, bytes, status);
+	buffer_append(&writer->pending, bytes.data, bytes.size);
+	return writer->pending.size < WRITE_SIZE || flush(writer, status);
+}
+
+bool
+key_writer_finish(KeyWriter *writer, KeyRuns *runs, UrsaStatus *status)
+{
+	UrsaUpload *upload;
+
+	if (!flush(writer, status))
+		return false;
+	upload = writer->upload;
+	writer->upload = NULL;
+	if (upload == NULL)
+		return true;
+	runs->runs[runs->count++] = writer->run;
+	writer->run.count = 0;
+	return upload->finish(upload, status);
+}
+
+void
+key_writer_reset(KeyWriter *writer)
+{
+	if (writer->upload != NULL)
+		writer->upload->cancel(writer->upload);
+	writer->upload = NULL;
+	buffer_reset(&writer->pending);
+}
+
+int
+key_runs_first_to_merge(const KeyRuns *runs)
+{
+	int first = runs->count - 1;
+	int64_t newer = 0;
+
+	for (int i = runs->count - 1; i >= 0; newer += runs->runs[i--].count)
+	{
+		if (runs->runs[i].count <= 2 * newer)
+			first = i;
+	}
+	return first;
+}
+
+static bool
+fail_to_read(const KeyReader *reader, UrsaStatus *status)
+{
+	return lake_fail(status, URSA_OUTAGE, URSA_LAKEHOUSE_READ_ERROR, "58030",
+					 "Check the disk. The directory may be deleted; the index is then rebuilt.",
+					 "could not read the key index in \"%s\": %s",
+					 reader->folder->runtime->cache_directory, strerror(errno));
+}
+
+static bool
+load_block(KeyReader *reader, KeyCursor *cursor, int64_t start, UrsaStatus *status)
+{
+	int64_t count = URSA_MIN(cursor->window, cursor->count - start);
+	size_t size = (size_t) count * sizeof(KeyEntry);
+
+	cursor->block_start = start;
+	cursor->block_end = start + count;
+	errno = ENODATA;
+	return pread(cursor->fd, cursor->block, size, start * (off_t) sizeof(KeyEntry)) ==
+			   (ssize_t) size ||
+		   fail_to_read(reader, status);
+}
+
+static bool
+open_run(KeyReader *reader, const KeyRun *run, int64_t probes, UrsaStatus *status)
+{
+	UrsaAllocator *allocator = reader->folder->runtime->allocator;
+	bool is_sparse = probes > 0 && run->count / probes > NARROW_WINDOW;
+	char *path = key_folder_path(reader->folder, run->id, ".run");
+	KeyCursor cursor = {.count = run->count,
+						.window = URSA_MIN(is_sparse ? NARROW_WINDOW : WIDE_WINDOW, run->count)};
+	bool ok;
+
+	cursor.block = ursa_alloc(allocator, cursor.window * sizeof(KeyEntry));
+	ok = (path != NULL && cursor.block != NULL) || ursa_out_of_memory(status);
+	if (ok)
+		ok = (cursor.fd = open(path, O_RDONLY | O_CLOEXEC)) >= 0 || fail_to_read(reader, status);
+	ursa_free(allocator, path);
+	if (!ok)
+	{
+		ursa_free(allocator, cursor.block);
+		return false;
+	}
+	reader->cursors[reader->count++] = cursor;
+	return load_block(reader, &reader->cursors[reader->count - 1], 0, status);
+}
+
+bool
+key_reader_open(KeyReader *reader, const KeyFolder *folder, const KeyRuns *runs, int first,
+				const ByteBuffer *in_memory, int64_t probes, UrsaStatus *status)
+{
+	reader->folder = folder;
+	reader->count = 0;
+	if (in_memory != NULL)
+	{
+		int64_t count = (int64_t) (in_memory->size / sizeof(KeyEntry));
+
+		reader->cursors[reader->count++] = (KeyCursor){
+			.fd = -1, .count = count, .block = (KeyEntry *) in_memory->data, .block_end = count};
+	}
+	for (int i = runs->count - 1; i >= first; i--)
+	{
+		if (!open_run(reader, &runs->runs[i], probes, status))
+			return false;
+	}
+	return true;
+}
+
+void
+key_reader_close(KeyReader *reader)
+{
+	for (int i = 0; i < reader->count; i++)
+	{
+		if (reader->cursors[i].fd < 0)
+			continue;
+		close(reader->cursors[i].fd);
+		ursa_free(reader->folder->runtime->allocator, reader->cursors[i].block);
+	}
+	reader->count = 0;
+}
+
+KeyCursor *
+key_reader_least(KeyReader *reader)
+{
+	KeyCursor *least = NULL;
+
+	for (KeyCursor *cursor = reader->cursors; cursor < reader->cursors + reader->count; cursor++)
+	{
+		const KeyEntry *entry = key_cursor_entry(cursor);
+
+		if (entry != NULL && (least == NULL || key_compare(entry, key_cursor_entry(least)) < 0))
+			least = cursor;
+	}
+	return least;
+}
+
+bool
+key_cursor_advance(KeyReader *reader, KeyCursor *cursor, UrsaStatus *status)
+{
+	return ++cursor->position < cursor->block_end || cursor->position == cursor->count ||
+		   load_block(reader, cursor, cursor->position, status);
+}
+
+/*
+ * The place that is sought lies in [low, high].  Each block that is read either
+ * holds it or narrows the range; the hashes at its ends guide the next guess.
+ */
+bool
+key_cursor_seek(KeyReader *reader, KeyCursor *cursor, const KeyEntry *wanted, UrsaStatus *status)
+{
+	int64_t low = cursor->position;
+	int64_t high = cursor->count;
+	uint64_t low_hash = 0;
+	uint64_t high_hash = UINT64_MAX;
+
+	while (low < cursor->count)
+	{
+		int64_t first = URSA_MAX(low, cursor->block_start);
+		const KeyEntry *entry = &cursor->block[first - cursor->block_start];
+		const KeyEntry *last = &cursor->block[cursor->block_end - cursor->block_start - 1];
+		int64_t guess;
+
+		if (key_compare_hashes(last, wanted) < 0)
+		{
+			low = cursor->block_end;
+			low_hash = last->hash;
+		}
+		else if (first > low && key_compare_hashes(entry, wanted) >= 0)
+		{
+			high = first;
+			high_hash = entry->hash;
+		}
+		else
+		{
+			for (low = first; key_compare_hashes(entry, wanted) < 0; entry++)
+				low++;
+			break;
+		}
+		guess = low + (int64_t) ((double) (high - low) * (double) (wanted->hash - low_hash) /
+								 ((double) (high_hash - low_hash) + 1));
+		guess = URSA_MAX(low, URSA_MIN(guess - cursor->window / 2, high - cursor->window + 1));
+		if (low < cursor->count && !load_block(reader, cursor, guess, status))
+			return false;
+	}
+	cursor->position = low;
+	return true;
+}

@@ -1,0 +1,253 @@
+/*
+ * rewrite.c
+ *	  Changes that replace files and store no markers.
+ */
+#include "sink/lake/rewrite.h"
+
+#include <stdlib.h>
+
+#include "format/schema.h"
+#include "format/select.h"
+#include "io/random.h"
+#include "sink/lake/errors.h"
+
+#define MAX_CONFLICTS 10
+
+typedef struct Copier
+{
+	LakeChange *change;
+	const LakeCopy *copy;
+	const RoaringSet *deleted;
+	int64_t position; /* of the next batch in the file */
+	ByteBuffer keep;
+	BatchBuilder *builder;
+} Copier;
+
+/* Replaces a batch by the rows of it that stay, if that is not all.  Releases it on failure. */
+static bool
+thin_out(Copier *copier, UrsaBatch *batch, UrsaStatus *status)
+{
+	UrsaAllocator *allocator = copier->change->lake->runtime.allocator;
+	struct ArrowArray rows = batch->rows;
+	int64_t start = copier->position;
+	bool ok = buffer_reserve(&copier->keep, rows.length) || ursa_out_of_memory(status);
+	bool *keep = (bool *) copier->keep.data;
+
+	copier->position += rows.length;
+	if (ok)
+	{
+		memset(keep, true, rows.length);
+		for (int64_t at = roaring_next(copier->deleted, start); at >= 0 && at < copier->position;
+			 at = roaring_next(copier->deleted, at + 1))
+			keep[at - start] = false;
+		if (copier->copy->filter != NULL)
+			copier->copy->filter(copier->copy->context, &rows, keep);
+		if (memchr(keep, false, rows.length) == NULL)
+			return true;
+	}
+	if (ok && copier->builder == NULL)
+		copier->builder = builder_create(allocator, copier->copy->schema, status);
+	ok = ok && copier->builder != NULL &&
+		 (select_rows(copier->builder, &rows, keep) || ursa_out_of_memory(status)) &&
+		 builder_finish(copier->builder, batch, status);
+	rows.release(&rows);
+	return ok;
+}
+
+static bool
+copy_batches(Copier *copier, LakeScan *scan, UrsaStatus *status)
+{
+	UrsaExecutor *executor = copier->change->lake->runtime.executor;
+	const LakeCopy *copy = copier->copy;
+
+	for (;;)
+	{
+		UrsaBatch batch = {0};
+
+		if (!executor->wait(executor, NULL, 0, 0, status) || !scan->next(scan, &batch.rows, status))
+			return false;
+		if (batch.rows.release == NULL)
+			return true;
+		if (!thin_out(copier, &batch, status) ||
+			(copy->convert != NULL && !copy->convert(copy->context, &batch.rows, status)))
+			return false;
+		batch.schema = copier->change->schema;
+		if (!(copy->is_adapted ? lake_change_store : lake_change_write)(copier->change, &batch,
+																		status))
+			return false;
+	}
+}
+
+bool
+lake_copy_scan(LakeChange *change, LakeScan *scan, const LakeCopy *copy, const RoaringSet *deleted,
+			   UrsaStatus *status)
+{
+	Copier copier = {.change = change, .copy = copy, .deleted = deleted};
+	bool ok;
+
+	buffer_init(&copier.keep, change->lake->runtime.allocator);
+	ok = copy_batches(&copier, scan, status);
+	builder_destroy(copier.builder);
+	buffer_reset(&copier.keep);
+	scan->close(scan);
+	return ok;
+}
+
+bool
+lake_copy_file(LakeChange *change, const LakeFile *file, const LakeCopy *copy,
+			   const RoaringSet *also, UrsaStatus *status)
+{
+	LakeTable *table = change->lake->table;
+	LakeScan *scan = NULL;
+	RoaringSet deleted;
+	bool ok;
+
+	roaring_init(&deleted, change->lake->runtime.allocator);
+	if ((file->deleted_count == 0 || table->deleted_rows(table, file, &deleted, status)) &&
+		(also == NULL || roaring_union(&deleted, also) || ursa_out_of_memory(status)))
+		scan = table->scan(table, file, copy->schema, status);
+	ok = scan != NULL && lake_copy_scan(change, scan, copy, &deleted, status);
+	roaring_reset(&deleted);
+	return ok;
+}
+
+bool
+lake_rewrite_begin(LakeRewrite *rewrite, Lake *lake, const UrsaField *schema, UrsaStatus *status)
+{
+	UrsaTaskManager *tasks = lake->runtime.tasks;
+
+	if (schema == NULL)
+		schema =
+			lake->table->rewrite_schema != NULL ? lake->table->rewrite_schema : lake->table->schema;
+	*rewrite = (LakeRewrite){0};
+	arena_init(&rewrite->arena, lake->runtime.allocator);
+	buffer_init(&rewrite->inputs, lake->runtime.allocator);
+	if (!field_copy(&rewrite->arena.allocator, schema, &rewrite->schema))
+		return ursa_out_of_memory(status);
+	if (!ursa_random_uuid(rewrite->name, status) ||
+		!tasks->note_change(tasks, rewrite->name, false, status) ||
+		!lake_change_begin(&rewrite->change, lake, rewrite->name, &rewrite->schema, status))
+		return false;
+	rewrite->change.plan.writer.lasting = true;
+	return true;
+}
+
+bool
+lake_rewrite_take(LakeRewrite *rewrite, const LakeFile *file, const LakeCopy *copy,
+				  UrsaStatus *status)
+{
+	LakeFile input = {.uri = ursa_strdup(&rewrite->arena.allocator, file->uri),
+					  .delete_stamp = file->delete_stamp};
+
+	buffer_append(&rewrite->inputs, &input, sizeof(input));
+	if (input.uri == NULL || rewrite->inputs.failed)
+		return ursa_out_of_memory(status);
+	rewrite->rows_before += file->row_count - file->deleted_count;
+	return copy == NULL || lake_copy_file(&rewrite->change, file, copy, NULL, status);
+}
+
+static int
+compare_uris(const void *a, const void *b)
+{
+	return strcmp(((const LakeFile *) a)->uri, ((const LakeFile *) b)->uri);
+}
+
+/* Finds the sorted inputs in the table as it now is.  Each must have the rows that we read. */
+static bool
+find_inputs(LakeRewrite *rewrite, const LakeFile **found, int wanted, UrsaStatus *status)
+{
+	LakeTable *table = rewrite->change.lake->table;
+	const LakeFile *inputs = (const LakeFile *) rewrite->inputs.data;
+	const LakeFile *files;
+	int count;
+	int matched = 0;
+
+	if (!table->files(table, &files, &count, status))
+		return false;
+	memset(found, 0, wanted * sizeof(LakeFile *));
+	for (int i = 0; i < count && wanted > 0; i++)
+	{
+		const LakeFile *input = bsearch(&files[i], inputs, wanted, sizeof(LakeFile), compare_uris);
+
+		if (input == NULL || input->delete_stamp != files[i].delete_stamp)
+			continue;
+		if (found[input - inputs] != NULL)
+			return lake_corrupt(status, "file \"%s\" is in the table twice", input->uri);
+		found[input - inputs] = &files[i];
+		matched++;
+	}
+	return (matched == wanted && (!rewrite->takes_all || count == wanted)) ||
+		   lake_stale(status, "another writer has changed files that were being rewritten");
+}
+
+static bool
+commit_past_conflicts(LakeRewrite *rewrite, LakeCommit *commit, UrsaCommitResult *result,
+					  UrsaStatus *status)
+{
+	LakeTable *table = rewrite->change.lake->table;
+	UrsaTaskManager *tasks = rewrite->change.lake->runtime.tasks;
+	UrsaAllocator *arena = &rewrite->arena.allocator;
+	const LakeFile **removed = ursa_alloc(arena, commit->removed_count * sizeof(LakeFile *));
+	const char *table_id = ursa_strdup(arena, table->state.table_id);
+
+	if (removed == NULL || table_id == NULL)
+		return ursa_out_of_memory(status);
+	commit->removed = removed;
+	if (!tasks->note_change(tasks, rewrite->name, true, status))
+		return false;
+	for (int conflicts = 0; conflicts < MAX_CONFLICTS; conflicts++)
+	{
+		UrsaCommitOutcome outcome;
+
+		if (!find_inputs(rewrite, removed, commit->removed_count, status))
+			return false;
+		outcome = table->commit(table, commit, result, status);
+		if (outcome != URSA_COMMIT_CONFLICT)
+			return outcome == URSA_COMMIT_DONE;
+		if (!table->load(table, false, status))
+			return false;
+		if (table->state.history != URSA_HISTORY_INTACT || table->state.table_id == NULL ||
+			strcmp(table->state.table_id, table_id) != 0)
+			break;
+	}
+	return lake_stale(status, "other writers came first while files were being rewritten");
+}
+
+bool
+lake_rewrite_commit(LakeRewrite *rewrite, LakeOperation operation, const char *kind,
+					UrsaStatus *status)
+{
+	const LakeChange *change = &rewrite->change;
+	UrsaTaskManager *tasks = change->lake->runtime.tasks;
+	LakeCommit commit = {.operation = operation,
+						 .added = change->files,
+						 .added_count = change->file_count,
+						 .removed_count = (int) (rewrite->inputs.size / sizeof(LakeFile))};
+	UrsaCommitResult result = {0};
+
+	if (commit.removed_count > 0)
+		qsort(rewrite->inputs.data, commit.removed_count, sizeof(LakeFile), compare_uris);
+	return commit_past_conflicts(rewrite, &commit, &result, status) &&
+		   tasks->end_change(
+			   tasks, rewrite->name,
+			   &(UrsaChangeReport){
+				   .kind = kind,
+				   .files_added = commit.added_count,
+				   .files_removed = commit.removed_count,
+				   .bytes_written = change->bytes,
+				   .rows_removed = operation == LAKE_REPLACE
+									   ? 0
+									   : URSA_MAX(rewrite->rows_before - change->rows, 0),
+				   .sink_metadata = result.sink_metadata,
+				   .metadata_location = result.metadata_location,
+			   },
+			   status);
+}
+
+void
+lake_rewrite_end(LakeRewrite *rewrite)
+{
+	lake_change_end(&rewrite->change);
+	buffer_reset(&rewrite->inputs);
+	arena_reset(&rewrite->arena);
+}

@@ -1,0 +1,65 @@
+/*
+ * upkeep.c
+ *	  Which step of looking after a table comes next.
+ */
+#include "sink/lake/upkeep.h"
+
+#include "base/number.h"
+#include "io/random.h"
+#include "sink/lake/key_index.h"
+#include "sink/lake/retention.h"
+
+int64_t
+lake_target_file_size(const Lake *lake)
+{
+	UrsaOptionalInt asked = lake->resolved->policy->target_file_size;
+	int64_t size;
+
+	if (asked.is_set)
+		return asked.value;
+	return ursa_parse_integer(
+			   lake_setting(lake->table, lake->resolved, lake->table->file_size_property), &size) &&
+				   size > 0
+			   ? size
+			   : LAKE_DEFAULT_FILE_SIZE;
+}
+
+static bool
+clean(Upkeep *upkeep, UrsaStatus *status)
+{
+	LakeTable *table = upkeep->lake->table;
+	UrsaTaskManager *tasks = upkeep->lake->runtime.tasks;
+	UrsaChangeReport report = {0};
+	char name[URSA_UUID_SIZE];
+	int64_t again_ms = -1;
+
+	if (!ursa_random_uuid(name, status) || !tasks->note_change(tasks, name, true, status) ||
+		!table->clean(table, name, upkeep->asked, &report.files_deleted, &again_ms, status))
+		return false;
+	upkeep_again_in(upkeep, again_ms);
+	report.kind = report.files_deleted > 0 ? "cleanup" : NULL;
+	report.metadata_location = table->state.metadata_location;
+	return tasks->end_change(tasks, name, &report, status);
+}
+
+/* Old rows go first, so that they are not compacted just before. */
+bool
+lake_upkeep(Upkeep *upkeep, UrsaStatus *status)
+{
+	Lake *lake = upkeep->lake;
+
+	upkeep->acted = false;
+	upkeep->again_ms = -1;
+	if (lake->table->schema == NULL || !lake_retention(lake->table, lake->resolved).enabled)
+		return true;
+	if (!lake_remove_old_rows(upkeep, status) || (!upkeep->acted && !lake_compact(upkeep, status)))
+		return false;
+
+	/* Or else the next attempt would pay for reading the keys of the new files. */
+	if (upkeep->acted && lake->resolved->policy->write_mode != URSA_MODE_APPEND &&
+		!key_index_catch_up(lake, status))
+		return false;
+
+	/* A table that always has something to compact must still be cleaned. */
+	return clean(upkeep, status);
+}

@@ -1,0 +1,273 @@
+/*
+ * upsert.c
+ *	  Writing the rows of keyed records, and keeping an event for each record.
+ */
+#include "sink/lake/upsert.h"
+
+#include "format/graft.h"
+#include "format/select.h"
+#include "sink/lake/errors.h"
+
+/* The part of the memory limit for events, whose sorting takes as much again. */
+#define EVENTS_SHARE 16
+
+static bool
+copy_merged(KeyReader *reader, KeyWriter *writer, UrsaStatus *status)
+{
+	KeyCursor *least;
+
+	while ((least = key_reader_least(reader)) != NULL)
+	{
+		if (!key_writer_add(writer, key_cursor_entry(least), 1, status) ||
+			!key_cursor_advance(reader, least, status))
+			return false;
+	}
+	return true;
+}
+
+/* Moves the events in memory to a run.  If there are many runs, it takes them all in. */
+static bool
+spill_events(Upsert *upsert, UrsaStatus *status)
+{
+	KeyRuns *runs = &upsert->event_runs;
+	int first = runs->count < KEY_MAX_RUNS / 2 ? runs->count : 0;
+	KeyReader reader = {0};
+	KeyWriter writer;
+	bool ok;
+
+	key_writer_init(&writer, &upsert->index.folder);
+	ok = key_sort(&upsert->events, status) &&
+		 key_reader_open(&reader, &upsert->index.folder, runs, first, &upsert->events, 0, status) &&
+		 copy_merged(&reader, &writer, status);
+	key_reader_close(&reader);
+	runs->count = first;
+	ok = ok && key_writer_finish(&writer, runs, status);
+	key_writer_reset(&writer);
+	upsert->events.size = 0;
+	return ok;
+}
+
+static bool
+add_event(Upsert *upsert, const KeyEntry *event, UrsaStatus *status)
+{
+	upsert->event_count++;
+	buffer_append(&upsert->events, event, sizeof(*event));
+	return buffer_check(&upsert->events, status) &&
+		   (upsert->events.size + 2 * sizeof(*event) <
+				upsert->events.allocator->limit / EVENTS_SHARE ||
+			spill_events(upsert, status));
+}
+
+static bool
+note_placed(void *context, const uint8_t *tags, int32_t count, int file, int64_t first_row,
+			UrsaStatus *status)
+{
+	for (int32_t i = 0; i < count; i++)
+	{
+		KeyEntry event;
+
+		memcpy(&event, tags + i * sizeof(event), sizeof(event));
+		event.file = (uint32_t) file + 1;
+		event.row = (uint32_t) (first_row + i);
+		if (!add_event(context, &event, status))
+			return false;
+	}
+	return true;
+}
+
+bool
+upsert_begin(Upsert *upsert, LakeChange *change, const UrsaAttempt *attempt, UrsaStatus *status)
+{
+	Lake *lake = change->lake;
+	UrsaAllocator *allocator = lake->runtime.allocator;
+
+	*upsert = (Upsert){.change = change, .attempt = attempt};
+	buffer_init(&upsert->events, allocator);
+	buffer_init(&upsert->tags, allocator);
+	buffer_init(&upsert->records, allocator);
+	buffer_init(&upsert->keep, allocator);
+	upsert->tag_fields[0] = (UrsaField){
+		.name = "", .type = URSA_TYPE_STRUCT, .child_count = 1, .children = &upsert->tag_fields[1]};
+	upsert->tag_fields[1] =
+		(UrsaField){.name = "tag", .type = URSA_TYPE_FIXED, .width = sizeof(KeyEntry)};
+	change->plan.writer.tags = (LakeTags){sizeof(KeyEntry), note_placed, upsert};
+
+	upsert->selection = builder_create(allocator, change->schema, status);
+	upsert->tag_builder = builder_create(allocator, upsert->tag_fields, status);
+	return upsert->selection != NULL && upsert->tag_builder != NULL &&
+		   key_index_open(&upsert->index, lake, change->schema, status) &&
+		   key_index_sweep(&upsert->index, key_index_stamp(&lake->table->state, NULL), status);
+}
+
+/* A record outside its partition's task can only be a replay. */
+static bool
+is_replay(const UrsaAttempt *attempt, const UrsaRecord *record)
+{
+	bool has_replays = false;
+
+	for (int i = 0; i < attempt->task_count; i++)
+		has_replays |= attempt->tasks[i].lane == URSA_REPLAY_LANE;
+	for (int i = 0; has_replays && i < attempt->task_count; i++)
+	{
+		const UrsaTask *task = &attempt->tasks[i];
+
+		if (task->lane == record->partition)
+			return record->offset < task->start || record->offset >= task->end;
+	}
+	return has_replays;
+}
+
+static bool
+reject(Upsert *upsert, const UrsaRecord *record, const char *reason, UrsaStatus *status)
+{
+	UrsaFailureHandler *failures = upsert->change->lake->runtime.failures;
+	UrsaStatus cause;
+
+	lake_fail(&cause, URSA_BAD_RECORD, URSA_MESSAGE_SERIALIZE_TO_LAKEHOUSE_ERROR, "55000",
+			  "Discard the dead letter, and send the record anew if it still holds.", "%s", reason);
+	return failures->reject(failures, &(UrsaFailure){record, &cause}, status);
+}
+
+/* Deals with a record that leaves no row, or else keeps it with its tag. */
+static bool
+sort_out(Upsert *upsert, const UrsaRecord *record, KeyEntry *event, bool has_key, bool *keep,
+		 UrsaStatus *status)
+{
+	bool truncates = record->operation == URSA_DELETE_ALL;
+
+	*keep = false;
+	if (event->is_replay &&
+		(truncates || record->offset < key_index_floor(&upsert->index, record->partition)))
+		return reject(upsert, record,
+					  "cannot replay the record, since it might override later ones", status);
+	if (!truncates && !has_key)
+		return reject(upsert, record, "the record's key is null", status);
+
+	if (truncates && (!upsert->truncates || upsert_is_later(event, &upsert->truncation)))
+		upsert->truncation = *event;
+	upsert->truncates |= truncates;
+	if (truncates || record->operation == URSA_DELETE)
+	{
+		upsert->rowless++;
+		return truncates || add_event(upsert, event, status);
+	}
+	*keep = true;
+	buffer_append(&upsert->tags, event, sizeof(*event));
+	buffer_append(&upsert->records, &record, sizeof(const UrsaRecord *));
+	return true;
+}
+
+static bool
+sort_out_batch(Upsert *upsert, const UrsaBatch *batch, UrsaStatus *status)
+{
+	const KeyShape *shape = &upsert->index.shape;
+	const struct ArrowArray *columns[KEY_MAX_COLUMNS];
+
+	upsert->tags.size = upsert->records.size = 0;
+	if (!buffer_reserve(&upsert->keep, batch->rows.length))
+		return ursa_out_of_memory(status);
+	for (int i = 0; i < shape->schema.child_count; i++)
+		columns[i] = batch->rows.children[shape->places[i]];
+	for (int64_t row = 0; row < batch->rows.length; row++)
+	{
+		const UrsaRecord *record = batch->records[row];
+		KeyEntry event = {.partition = (uint32_t) record->partition,
+						  .is_replay = is_replay(upsert->attempt, record),
+						  .offset = record->offset,
+						  .timestamp = record->timestamp};
+		bool has_key =
+			shape->schema.child_count > 0 && key_index_hash(&upsert->index, columns, row, &event);
+
+		if (!sort_out(upsert, record, &event, has_key, (bool *) upsert->keep.data + row, status))
+			return false;
+	}
+	return buffer_check(&upsert->tags, status) && buffer_check(&upsert->records, status);
+}
+
+/* Leaves a batch with the rows that are to be written.  Releases it on failure. */
+static bool
+keep_rows(Upsert *upsert, UrsaBatch *batch, UrsaStatus *status)
+{
+	struct ArrowArray rows = batch->rows;
+	bool ok = sort_out_batch(upsert, batch, status);
+
+	if (ok && upsert->tags.size == rows.length * sizeof(KeyEntry))
+		return true;
+	ok = ok &&
+		 (select_rows(upsert->selection, &rows, (const bool *) upsert->keep.data) ||
+		  ursa_out_of_memory(status)) &&
+		 builder_finish(upsert->selection, batch, status);
+	batch->records = (const UrsaRecord *const *) upsert->records.data;
+	rows.release(&rows);
+	return ok;
+}
+
+/* Adds the tags as a last column.  The format may have rejected some of the records. */
+static bool
+tag_rows(Upsert *upsert, UrsaBatch *batch, UrsaStatus *status)
+{
+	const UrsaRecord *const *tagged = (const UrsaRecord *const *) upsert->records.data;
+	BatchBuilder *builder = upsert->tag_builder;
+	struct ArrowArray *rows = &batch->rows;
+	struct ArrowArray *column;
+	UrsaBatch tags;
+
+	for (size_t at = 0; builder->rows < rows->length; at++)
+	{
+		if (tagged[at] != batch->records[builder->rows])
+			continue;
+		if (!column_put_fixed(builder->root.children, builder->rows,
+							  upsert->tags.data + at * sizeof(KeyEntry), sizeof(KeyEntry)))
+			return ursa_out_of_memory(status);
+		builder_end_row(builder);
+	}
+	if (!graft_begin(upsert->events.allocator, rows))
+		return ursa_out_of_memory(status);
+	if (!builder_finish(builder, &tags, status))
+		return false;
+	column = graft_adopt(rows, &tags.rows);
+	if (column == NULL)
+		return ursa_out_of_memory(status);
+	rows->children[rows->n_children++] = column;
+	return true;
+}
+
+bool
+upsert_write(Upsert *upsert, UrsaBatch *batch, UrsaStatus *status)
+{
+	if (!keep_rows(upsert, batch, status) || !lake_change_adapt(upsert->change, batch, status))
+		return false;
+	if (tag_rows(upsert, batch, status))
+		return lake_change_store(upsert->change, batch, status);
+	batch->rows.release(&batch->rows);
+	return false;
+}
+
+static void
+free_batch_state(Upsert *upsert)
+{
+	builder_destroy(upsert->selection);
+	builder_destroy(upsert->tag_builder);
+	upsert->selection = upsert->tag_builder = NULL;
+	buffer_reset(&upsert->tags);
+	buffer_reset(&upsert->records);
+	buffer_reset(&upsert->keep);
+}
+
+bool
+upsert_finish(Upsert *upsert, UrsaStatus *status)
+{
+	free_batch_state(upsert);
+	return key_sort(&upsert->events, status);
+}
+
+void
+upsert_end(Upsert *upsert)
+{
+	if (upsert->change == NULL)
+		return;
+	free_batch_state(upsert);
+	buffer_reset(&upsert->events);
+	key_index_close(&upsert->index);
+	upsert->change = NULL;
+}

@@ -1,0 +1,68 @@
+/*
+ * upsert.h
+ *	  An attempt on a table that holds one row for each key.
+ *
+ *		begin -> write* -> finish -> commit* -> end
+ *
+ * Rows are written as they come, as for an append, and each record leaves an event:
+ * its key, its place in the source, and where its row went.  Each try at committing
+ * then goes through the events by key, beside the index, and deletes by position
+ * every row but the key's last.
+ */
+#ifndef URSA_SINK_LAKE_UPSERT_H
+#define URSA_SINK_LAKE_UPSERT_H
+
+#include "format/builder.h"
+#include "sink/lake/key_index.h"
+
+/* It points into itself, so it cannot be moved. */
+typedef struct Upsert
+{
+	LakeChange *change;
+	const UrsaAttempt *attempt;
+	KeyIndex index; /* as it was at the start: for its key, its seed and its floors */
+	bool has_tried;
+
+	/* In an event, "file" counts the change's files from 1. */
+	ByteBuffer events;
+	KeyRuns event_runs;
+	int64_t event_count;
+
+	bool truncates;
+	KeyEntry truncation; /* the last one */
+	int64_t rowless;	 /* how many records were deletes or truncations */
+
+	/* For the batch in hand. */
+	ByteBuffer tags; /* an event for each row that stays */
+	ByteBuffer records;
+	ByteBuffer keep;
+	BatchBuilder *selection;
+	UrsaField tag_fields[2];
+	BatchBuilder *tag_builder;
+} Upsert;
+
+/* Whether one record of a key came after another. */
+static inline bool
+upsert_is_later(const KeyEntry *a, const KeyEntry *b)
+{
+	return a->partition == b->partition ? a->offset >= b->offset : a->timestamp >= b->timestamp;
+}
+
+/* upsert.c.  The change has begun, and written nothing.  End follows even a failure. */
+extern bool upsert_begin(Upsert *upsert, LakeChange *change, const UrsaAttempt *attempt,
+						 UrsaStatus *status);
+
+/* Owns the batch on every path. */
+extern bool upsert_write(Upsert *upsert, UrsaBatch *batch, UrsaStatus *status);
+
+/* Follows the change's own finish. */
+extern bool upsert_finish(Upsert *upsert, UrsaStatus *status);
+
+/* Does nothing for a zeroed upsert. */
+extern void upsert_end(Upsert *upsert);
+
+/* upsert_commit.c */
+extern UrsaCommitOutcome upsert_commit(Upsert *upsert, UrsaCommitResult *result,
+									   UrsaStatus *status);
+
+#endif /* URSA_SINK_LAKE_UPSERT_H */
