@@ -98,7 +98,7 @@ def test_duckdb_files_read(program, tmp_path, version, codec):
     duckdb_connection().sql(f"""
         COPY (SELECT i, (i % 100)::TINYINT AS tiny, i / 7 AS ratio, (i / 3)::FLOAT AS single,
                      CASE WHEN i % 3 > 0 THEN 'text ' || i END AS text, 'k' || i % 5 AS kind,
-                     i % 7 = 0 AS flag, (i / 8)::DECIMAL(30, 3) AS wide, (i / 4)::DECIMAL(9, 2) AS d,
+                     i % 7 = 0 AS flag, (i / 8)::DECIMAL(30, 3) AS wide, i::DECIMAL(9, 2) AS d,
                      DATE '1969-01-01' + i::INT AS day, make_timestamp(i * 999) AS at,
                      CASE WHEN i % 5 > 0 THEN [{{'a': i, 'b': range(i % 4)}}, NULL] END AS deep,
                      MAP {{'k': i, 'none': NULL}} AS pairs

@@ -304,7 +304,9 @@ OLD_LAYOUTS = """message old {
     optional group tuples (LIST) { repeated group tuples_tuple { required int32 x; } }
     optional group wide (LIST) { repeated group e { required int32 x; optional int32 y; } }
     optional group lists (LIST) { repeated group array (LIST) { repeated int32 array; } }
-    optional group pairs (MAP_KEY_VALUE) { repeated group map { required int32 k; optional int32 v; } }
+    optional group pairs (MAP_KEY_VALUE) {
+        repeated group map { required int32 k; optional int32 v; }
+    }
     optional group keys (MAP) { repeated group key_value { required int32 key; } }
     required binary amount (DECIMAL(9, 2));
 }"""

@@ -121,7 +121,7 @@ widen_window(ParquetPages *pages, size_t needed, UrsaStatus *status)
 static UrsaBytes
 consume(ParquetPages *pages, size_t size)
 {
-	UrsaBytes taken = {0};
+	UrsaBytes taken = bytes_of_text("");
 
 	bytes_take(&pages->window, size, &taken);
 	pages->rest.offset += (int64_t) size;
