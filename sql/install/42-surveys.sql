@@ -105,35 +105,35 @@ END
 $$;
 
 -- How the topic that a survey found differs from the one that was asked about, or NULL.
-CREATE FUNCTION _replacement_problem(topic text, asked jsonb, found jsonb) RETURNS jsonb STABLE
+CREATE FUNCTION _replacement_problem(topic text, asked jsonb, seen jsonb) RETURNS jsonb STABLE
 RETURN (SELECT _problem(
-            CASE WHEN found ? 'missing' THEN format('topic "%s" has been deleted', topic)
+            CASE WHEN seen ? 'missing' THEN format('topic "%s" has been deleted', topic)
                  ELSE format('topic "%s" was made again, or lost records: partition %s reached offset %s, and now %s',
-                             topic, n - 1, known, coalesce('ends at ' || (found -> 'end' -> (n::int - 1))::text, 'is gone')) END,
+                             topic, n - 1, known, coalesce('ends at ' || (seen -> 'end' -> (n::int - 1))::text, 'is gone')) END,
             'To deliver a new topic of that name from its oldest record, call ursa_mat.resume() with '
             '{"accept": "loss"}; or else drop the stream.', '55000')
         FROM jsonb_array_elements(asked -> 'ends') WITH ORDINALITY e(known, n)
-        WHERE (found ? 'missing' OR found ? 'end') AND known::bigint > coalesce((found -> 'end' -> (n::int - 1))::bigint, -1)
+        WHERE (seen ? 'missing' OR seen ? 'end') AND known::bigint > coalesce((seen -> 'end' -> (n::int - 1))::bigint, -1)
         ORDER BY n LIMIT 1);
 
 -- The offsets that a start position or a seek's target comes to, by partition.
-CREATE FUNCTION _target_offsets(target jsonb, found jsonb) RETURNS jsonb STABLE
+CREATE FUNCTION _target_offsets(target jsonb, seen jsonb) RETURNS jsonb STABLE
 RETURN (SELECT jsonb_object_agg(lane, coalesce(
             CASE WHEN jsonb_typeof(target -> 'offsets') = 'number' THEN target -> 'offsets'
-                 WHEN target ? 'timestamp' THEN found -> _milliseconds(target -> 'timestamp')::text -> lane
-                 WHEN target ->> 'position' = 'LATEST' THEN found -> 'end' -> lane
+                 WHEN target ? 'timestamp' THEN seen -> _milliseconds(target -> 'timestamp')::text -> lane
+                 WHEN target ->> 'position' = 'LATEST' THEN seen -> 'end' -> lane
                  ELSE target -> 'offsets' -> lane::text END,
-            found -> 'earliest' -> lane))
-        FROM generate_series(0, jsonb_array_length(found -> 'end') - 1) lane);
+            seen -> 'earliest' -> lane))
+        FROM generate_series(0, jsonb_array_length(seen -> 'end') - 1) lane);
 
 -- Takes in a locked stream's offsets.  What is new came after "since".  A partition
 -- that is new starts at its oldest record.
-CREATE FUNCTION _extend_lanes(t _topics, found jsonb, since timestamptz) RETURNS void
+CREATE FUNCTION _extend_lanes(t _topics, seen jsonb, since timestamptz) RETURNS void
 BEGIN ATOMIC
     INSERT INTO _lanes AS l (stream_id, lane, earliest_offset, committed_offset, end_offset, waiting_since, assigned)
-    SELECT t.stream_id, lane, (found -> 'earliest' -> lane)::bigint, (found -> 'earliest' -> lane)::bigint,
-           (found -> 'end' -> lane)::bigint, since, t.consumer_group IS NULL
-    FROM generate_series(0, jsonb_array_length(found -> 'end') - 1) lane
+    SELECT t.stream_id, lane, (seen -> 'earliest' -> lane)::bigint, (seen -> 'earliest' -> lane)::bigint,
+           (seen -> 'end' -> lane)::bigint, since, t.consumer_group IS NULL
+    FROM generate_series(0, jsonb_array_length(seen -> 'end') - 1) lane
     ON CONFLICT (stream_id, lane) DO UPDATE
     SET earliest_offset = greatest(l.earliest_offset, excluded.earliest_offset),
         end_offset = greatest(l.end_offset, excluded.end_offset),
@@ -142,12 +142,11 @@ BEGIN ATOMIC
 END;
 
 -- Applies to a locked stream what a survey found of its topic.
-CREATE FUNCTION _apply_survey(stream int, asked jsonb, found jsonb, since timestamptz) RETURNS void
+CREATE FUNCTION _apply_survey(stream int, asked jsonb, seen jsonb, since timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
 DECLARE
     t _topics := (SELECT x FROM _topics x WHERE stream_id = stream);
-    trouble jsonb := _replacement_problem(t.topic, asked, found);
+    trouble jsonb := _replacement_problem(t.topic, asked, seen);
 BEGIN
     IF (SELECT epoch FROM _deliveries WHERE stream_id = stream) <> (asked -> 'epoch')::bigint THEN
         RETURN;     -- it has been moved since the question
@@ -158,24 +157,24 @@ BEGIN
     END IF;
 
     trouble := CASE
-        WHEN found ? 'missing'
+        WHEN seen ? 'missing'
         THEN _problem(format('topic "%s" does not exist', t.topic),
                       'Create it, or allow the cluster''s user to describe it; the stream then starts by itself.', '42704')
-        WHEN found ? 'error'
-        THEN _problem(format('topic "%s" is not available: %s', t.topic, found ->> 'error'),
+        WHEN seen ? 'error'
+        THEN _problem(format('topic "%s" is not available: %s', t.topic, seen ->> 'error'),
                       'Check the topic with Kafka''s own tools.', '58030')
-        ELSE found -> 'problem' END;
+        ELSE seen -> 'problem' END;
     IF trouble IS NULL THEN
-        PERFORM _extend_lanes(t, found, since);
+        PERFORM _extend_lanes(t, seen, since);
         IF t.start IS NOT NULL THEN
             UPDATE _lanes l SET committed_offset = o.value::bigint, waiting_since = now()
-            FROM jsonb_each(_target_offsets(t.start, found)) o WHERE (l.stream_id, l.lane) = (stream, o.key::int);
+            FROM jsonb_each(_target_offsets(t.start, seen)) o WHERE (l.stream_id, l.lane) = (stream, o.key::int);
         END IF;
     END IF;
 
     -- All that a topic will hold comes after now, if the topic itself does.
     t.start := CASE WHEN trouble IS NULL THEN NULL
-                    WHEN found ? 'missing' AND t.start = '{"position": "LATEST"}' THEN '{"position": "EARLIEST"}'
+                    WHEN seen ? 'missing' AND t.start = '{"position": "LATEST"}' THEN '{"position": "EARLIEST"}'
                     ELSE t.start END;
     UPDATE _topics SET start = t.start, problem = trouble
     WHERE stream_id = stream AND (start, problem) IS DISTINCT FROM (t.start, trouble);
@@ -197,20 +196,20 @@ DECLARE
     covered int[] := ARRAY(SELECT key::int FROM jsonb_object_keys(nullif(asked, 'null')) key);
     t record;
 BEGIN
-    FOR t IN SELECT stream_id, found
-             FROM _topics x, LATERAL (SELECT CASE WHEN failed THEN answer ELSE topics -> topic END AS found) f
+    FOR t IN SELECT stream_id, seen
+             FROM _topics x, LATERAL (SELECT CASE WHEN failed THEN answer ELSE topics -> topic END AS seen) f
              WHERE cluster = cluster_name AND asked ? stream_id::text
                AND CASE WHEN failed THEN problem IS DISTINCT FROM answer -> 'problem'
-                        WHEN problem IS NOT NULL THEN NOT (found ? 'missing' AND problem ->> 'sqlstate' = '42704'
+                        WHEN problem IS NOT NULL THEN NOT (seen ? 'missing' AND problem ->> 'sqlstate' = '42704'
                                                            AND start IS DISTINCT FROM '{"position": "LATEST"}')
-                        ELSE start IS NOT NULL OR found IS DISTINCT FROM (
+                        ELSE start IS NOT NULL OR seen IS DISTINCT FROM (
                             SELECT jsonb_build_object('earliest', jsonb_agg(earliest_offset ORDER BY lane),
                                                       'end', jsonb_agg(end_offset ORDER BY lane))
                             FROM _lanes l WHERE l.stream_id = x.stream_id AND lane >= 0 AND end_offset >= 0) END
     LOOP
         PERFORM FROM _deliveries WHERE stream_id = t.stream_id FOR NO KEY UPDATE SKIP LOCKED;
         IF FOUND THEN
-            PERFORM _apply_survey(t.stream_id, asked -> t.stream_id::text, t.found, greatest(v.began_at, began - period));
+            PERFORM _apply_survey(t.stream_id, asked -> t.stream_id::text, t.seen, greatest(v.began_at, began - period));
         ELSE
             covered := array_remove(covered, t.stream_id);
         END IF;
@@ -246,9 +245,8 @@ END
 $$;
 
 -- A survey of one stream's topic, made in the caller's session.  Raises unless it has offsets.
-CREATE FUNCTION _survey_now(s _streams, target jsonb, OUT asked jsonb, OUT found jsonb)
+CREATE FUNCTION _survey_now(s _streams, target jsonb, OUT asked jsonb, OUT seen jsonb)
 LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
 DECLARE
     t _topics := (SELECT x FROM _topics x WHERE stream_id = s.id);
     answer jsonb;
@@ -259,10 +257,10 @@ BEGIN
         'list', true, 'topics', jsonb_build_object(t.topic, jsonb_build_object(
             'times', array_remove(ARRAY[_milliseconds(target -> 'timestamp')], NULL)))));
     PERFORM _raise_problem(answer -> 'problem');
-    found := answer -> 'topics' -> t.topic;
-    IF NOT found ? 'end' THEN
+    seen := answer -> 'topics' -> t.topic;
+    IF NOT seen ? 'end' THEN
         PERFORM _raise('object_not_in_prerequisite_state',
-                       format('topic "%s" %s', t.topic, coalesce('is not available: ' || (found ->> 'error'), 'does not exist')),
+                       format('topic "%s" %s', t.topic, coalesce('is not available: ' || (seen ->> 'error'), 'does not exist')),
                        'Check the topic with Kafka''s own tools.');
     END IF;
 END
@@ -272,7 +270,7 @@ CREATE FUNCTION _read_topic(s _streams, partition int, from_offset bigint, max_r
 RETURNS TABLE (record_offset bigint, event_time timestamptz, key bytea, value bytea, headers bytea)
 LANGUAGE plpgsql AS $$
 DECLARE
-    offsets jsonb := (_survey_now(s, '{}')).found;
+    offsets jsonb := (_survey_now(s, '{}')).seen;
 BEGIN
     IF (partition BETWEEN 0 AND jsonb_array_length(offsets -> 'end') - 1) IS NOT TRUE THEN
         PERFORM _raise('invalid_parameter_value', format('stream "%s" has no partition %s', s.name, partition),
@@ -294,18 +292,18 @@ DECLARE
     survey record := _survey_now(s, target);
     t _topics;
     offsets jsonb := CASE WHEN jsonb_typeof(target -> 'offsets') = 'object' THEN target -> 'offsets'
-                          ELSE _target_offsets(target, survey.found) END;
+                          ELSE _target_offsets(target, survey.seen) END;
     others text[];
 BEGIN
     PERFORM _lock_delivery(s.id);
     t := (SELECT x FROM _topics x WHERE stream_id = s.id);
     PERFORM _raise_problem(CASE WHEN t.replaced THEN (SELECT error FROM _deliveries WHERE stream_id = s.id)
-                                ELSE _replacement_problem(t.topic, survey.asked, survey.found) END);
+                                ELSE _replacement_problem(t.topic, survey.asked, survey.seen) END);
     IF t.start IS NOT NULL AND offsets = target -> 'offsets' THEN
-        survey.found := (_survey_now(s, t.start)).found;    -- for the partitions that it leaves out
-        offsets := _target_offsets(t.start, survey.found) || offsets;
+        survey.seen := (_survey_now(s, t.start)).seen;    -- for the partitions that it leaves out
+        offsets := _target_offsets(t.start, survey.seen) || offsets;
     END IF;
-    PERFORM _extend_lanes(t, survey.found, now());
+    PERFORM _extend_lanes(t, survey.seen, now());
     UPDATE _topics SET start = NULL WHERE stream_id = s.id;
 
     others := ARRAY(SELECT lane::text FROM _lanes WHERE stream_id = s.id AND NOT assigned);

@@ -120,6 +120,7 @@ class Broker(Server):
             "log.cleaner.dedupe.buffer.size": 4 << 20,
             "log.index.size.max.bytes": 1 << 20,
             "log.retention.ms": -1,
+            "log.message.timestamp.after.max.ms": 2**63 - 1,
             "num.network.threads": 1,
             **self._security_settings(),
         }

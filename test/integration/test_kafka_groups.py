@@ -1,0 +1,134 @@
+"""Servers that share a topic through a consumer group, and write one table."""
+
+import uuid
+
+import pytest
+from both_catalogs import use_catalog
+from kafka_topics import numbers, status_in
+
+from harness import Database, Stream, wait_until
+from servers.proxy import lose_reply
+
+pytestmark = pytest.mark.slow
+
+PARTITIONS = 8
+BRISK = {"session.timeout.ms": "3000", "heartbeat.interval.ms": "200"}
+
+
+def join(db, topic, connection, reader, namespace, **commit) -> Stream:
+    db.call("register_kafka_cluster", "main", topic.kafka.broker.connection | BRISK, None, True)
+    use_catalog(db, connection, reader, tableNamespacePrefix=namespace)
+    commit = {"intervalMs": 100, "retryDelayMs": 20} | commit
+    return topic.stream(db, policy={"framework": {"commit": commit}}, group=topic.name)
+
+
+def assigned(stream):
+    return {row["partition"] for row in stream.view("partitions") if row["assigned"]}
+
+
+def await_shares(*streams):
+    def are_even():
+        shares = [assigned(stream) for stream in streams]
+        even = all(len(share) == PARTITIONS // len(streams) for share in shares)
+        return even and set().union(*shares) == set(range(PARTITIONS))
+
+    wait_until(are_even, "the group to settle")
+
+
+def send_round(topic, number):
+    """A thousand records over all partitions, and a bad one in each."""
+    for partition in range(PARTITIONS):
+        records = numbers(number * 1000 + partition, (number + 1) * 1000, PARTITIONS)
+        topic.send(*records, f"bad {number} {partition}".encode(), partition=partition)
+
+
+def assert_each_once(streams, rounds):
+    for stream in streams:
+        stream.flush()
+        assert stream.status()["lag_records"] == 0
+    assert [row["n"] for row in streams[0].rows("n")] == list(range(rounds * 1000))
+    letters = [letter["payload"] for stream in streams for letter in stream.dead_letters()]
+    bad = [f"bad {i} {partition}".encode() for i in range(rounds) for partition in range(PARTITIONS)]
+    assert sorted(letters) == sorted(bad)
+    assert sum(stream.status()["records_committed"] for stream in streams) == rounds * 1000
+
+
+def test_two_servers_deliver_each_record_once_though_one_is_killed_and_returns(
+    db, kafka, new_cluster, iceberg_rest
+):
+    topic = kafka.topic(PARTITIONS)
+    catalog = (iceberg_rest.connection, None, f"n{uuid.uuid4().hex}")
+    cluster = new_cluster()
+    one, other = (join(each, topic, *catalog) for each in (db, Database(cluster)))
+    await_shares(one, other)
+    send_round(topic, 0)
+    assert_each_once([one, other], 1)
+    assert one.status()["records_committed"] == 500
+    wait_until(lambda: topic.group_offset(topic.name) == 126, "the group's offset")
+
+    send_round(topic, 1)
+    cluster.stop("immediate")
+    send_round(topic, 2)
+    await_shares(one)
+    one.flush()
+
+    cluster.start()
+    send_round(topic, 3)
+    await_shares(one, other)
+    before = other.status()["records_committed"]
+    send_round(topic, 4)
+    assert_each_once([one, other], 5)
+    assert other.status()["records_committed"] >= before + 500
+
+
+def test_a_receipt_settles_a_lost_reply_after_another_server_has_moved_on(
+    db, kafka, cluster, iceberg_rest, proxy_to
+):
+    topic = kafka.topic(PARTITIONS)
+    namespace = f"n{uuid.uuid4().hex}"
+    proxy = proxy_to(iceberg_rest.url)
+    reader = iceberg_rest.connection
+    unlucky = join(db, topic, {"uri": proxy.url}, reader, namespace, maxRetries=0)
+    await_shares(unlucky)
+    send_round(topic, 0)
+    unlucky.flush()
+
+    unlucky.call("pause")
+    send_round(topic, 1)
+    wait_until(lambda: unlucky.status()["lag_records"] == 1000 + PARTITIONS)
+    proxy.inject("POST", "/tables/events$", lose_reply(504))
+    unlucky.call("resume")
+    status_in(unlucky, "SUSPENDED")
+    assert len(unlucky.dead_letters()) == PARTITIONS
+
+    second = Database(cluster)
+    try:
+        other = join(second, topic, reader, None, namespace)
+        await_shares(other)
+        send_round(topic, 2)
+        other.flush()
+        unlucky.call("resume")
+        assert_each_once([unlucky, other], 3)
+        assert len(unlucky.dead_letters()) == 2 * PARTITIONS
+    finally:
+        second.drop()
+
+
+def test_servers_that_both_believe_a_partition_theirs_still_deliver_it_once(
+    db, kafka, cluster, iceberg_rest
+):
+    topic = kafka.topic(PARTITIONS)
+    catalog = (iceberg_rest.connection, None, f"n{uuid.uuid4().hex}")
+    second = Database(cluster)
+    try:
+        one, other = (join(each, topic, *catalog) for each in (db, second))
+        # They keep their one stream ID, but each is alone in a group, as after a split.
+        second.sql("UPDATE ursa_mat._topics SET consumer_group = %s", f"{topic.name}-split")
+        await_shares(one)
+        await_shares(other)
+        for number in range(4):
+            send_round(topic, number)
+            one.flush()
+        assert_each_once([one, other], 4)
+    finally:
+        second.drop()
