@@ -45,6 +45,13 @@ check(UrsaRuntime runtime, const UrsaCatalog *record, UrsaCheckReport *report)
 	catalog->close(catalog);
 }
 
+/* The built-in catalog is one database's own. */
+static bool
+can_share(const UrsaCatalog *record)
+{
+	return ursa_map_get(record->connection, "uri") != NULL;
+}
+
 const UrsaSinkFactory iceberg_sink_factory = {
 	.abi_version = URSA_ABI_VERSION,
 	.catalog_type = "ICEBERG",
@@ -54,5 +61,6 @@ const UrsaSinkFactory iceberg_sink_factory = {
 	.validate = iceberg_validate,
 	.check = check,
 	.create = iceberg_materializer_create,
+	.can_share = can_share,
 	.schema_service = &iceberg_schema_service,
 };
