@@ -11,9 +11,9 @@ import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
-from kafka_topics import delivered, numbers, status_in
 
 from harness import Database, Stream, wait_until
+from kafka_topics import delivered, numbers, status_in
 
 SOON = {"framework": {"commit": {"intervalMs": 50, "retryDelayMs": 20}}}
 
@@ -192,7 +192,9 @@ def test_a_subscription_follows_its_topics_and_respects_a_drop(db, kafka):
     later.send({"n": 2})
     stream.flush()  # lists the topics at once
     assert delivered(stream_of(later)) == [2]
-    assert "a stream with another source" in db.value("SELECT last_error FROM ursa_mat.subscriptions")
+    assert "a stream with another source" in db.value(
+        "SELECT last_error FROM ursa_mat.subscriptions"
+    )
 
     stream.call("drop_stream")
     stream_of(later).flush()

@@ -3,10 +3,10 @@
 import uuid
 
 import pytest
-from both_catalogs import use_catalog
-from kafka_topics import numbers, status_in
 
+from both_catalogs import use_catalog
 from harness import Database, Stream, wait_until
+from kafka_topics import numbers, status_in
 from servers.proxy import lose_reply
 
 pytestmark = pytest.mark.slow
@@ -48,7 +48,9 @@ def assert_each_once(streams, rounds):
         assert stream.status()["lag_records"] == 0
     assert [row["n"] for row in streams[0].rows("n")] == list(range(rounds * 1000))
     letters = [letter["payload"] for stream in streams for letter in stream.dead_letters()]
-    bad = [f"bad {i} {partition}".encode() for i in range(rounds) for partition in range(PARTITIONS)]
+    bad = [
+        f"bad {i} {partition}".encode() for i in range(rounds) for partition in range(PARTITIONS)
+    ]
     assert sorted(letters) == sorted(bad)
     assert sum(stream.status()["records_committed"] for stream in streams) == rounds * 1000
 
