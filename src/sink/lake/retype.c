@@ -69,7 +69,7 @@ collect(Retype *retype, Retyped at, UrsaStatus *status)
 		const UrsaField *child = &from->children[i];
 
 		at.path[at.depth - 1] = i;
-		at.conversion = (Conversion){name, child, &to->children[i]};
+		at.conversion = (Conversion){.column = name, .from = child, .to = &to->children[i]};
 		if (from->type == URSA_TYPE_STRUCT)
 			at.conversion.column =
 				ursa_format(&retype->arena.allocator, "%s%s%s", name, at.depth > 1 ? "." : "",
@@ -186,7 +186,7 @@ lake_retype(Lake *lake, const UrsaField *schema, UrsaStatus *status)
 	buffer_init(&retype.columns, lake->runtime.allocator);
 	ok = (field_copy(&retype.arena.allocator, lake->table->schema, &retype.old_schema) ||
 		  ursa_out_of_memory(status)) &&
-		 collect(&retype, (Retyped){.conversion = {"", &retype.old_schema, schema}}, status) &&
+		 collect(&retype, (Retyped){.conversion = {"", &retype.old_schema, schema, -1}}, status) &&
 		 (!retype.needs_rewrite || rewrite_files(&retype, schema, status));
 	buffer_reset(&retype.columns);
 	arena_reset(&retype.arena);
