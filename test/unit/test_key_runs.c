@@ -99,7 +99,7 @@ a_seek_finds_the_first_entry_however_the_hashes_lie(void **state)
 	char directory[] = "/tmp/ursa_mat_keys_XXXXXX";
 	char prefix[sizeof(directory) + 1];
 	UrsaRuntime runtime;
-	KeyFolder folder = {&runtime};
+	KeyFolder folder = {.runtime = &runtime};
 
 	test_allocator_init(&memory, 1 << 26);
 	runtime = test_runtime(&memory);

@@ -125,7 +125,7 @@ reject(Upsert *upsert, const UrsaRecord *record, const char *reason, UrsaStatus 
 
 	lake_fail(&cause, URSA_BAD_RECORD, URSA_MESSAGE_SERIALIZE_TO_LAKEHOUSE_ERROR, "55000",
 			  "Discard the dead letter, and send the record anew if it still holds.", "%s", reason);
-	return failures->reject(failures, &(UrsaFailure){record, &cause}, status);
+	return failures->reject(failures, &(UrsaFailure){record, &cause, NULL}, status);
 }
 
 /* Deals with a record that leaves no row, or else keeps it with its tag. */
