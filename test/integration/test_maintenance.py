@@ -71,7 +71,8 @@ def test_compaction_keeps_partitions_and_order_and_adds_page_indexes(lake_sink, 
 
 def test_files_near_the_target_size_are_left_alone(lake_sink, lake_sink_db):
     stream = lake_sink_db.stream(policy={"table": {"targetFileSizeBytes": 65536}})
-    fill = """SELECT count(ursa_mat.append('shop', 'events', json_build_object('id', n, 'h', md5(n::text))))
+    fill = """SELECT count(ursa_mat.append('shop', 'events',
+                                           json_build_object('id', n, 'h', md5(n::text))))
               FROM generate_series(%s::int, %s::int + 999) n"""
     for start in range(0, 12_000, 1000):
         stream.db.sql(fill, start, start)

@@ -229,8 +229,9 @@ open_run(KeyReader *reader, const KeyRun *run, int64_t probes, UrsaStatus *statu
 	bool ok;
 
 	cursor.block = ursa_alloc(allocator, cursor.window * sizeof(KeyEntry));
-	ok = (path != NULL && cursor.block != NULL) || ursa_out_of_memory(status);
-	if (ok)
+	if (path == NULL || cursor.block == NULL)
+		ok = ursa_out_of_memory(status);
+	else
 		ok = (cursor.fd = open(path, O_RDONLY | O_CLOEXEC)) >= 0 || fail_to_read(reader, status);
 	ursa_free(allocator, path);
 	if (!ok)
