@@ -237,7 +237,8 @@ append_element(ByteBuffer *out, const UrsaField *field)
 		thrift_put_i32(&element, 7, field->scale);
 		thrift_put_i32(&element, 8, field->precision);
 	}
-	thrift_put_i32(&element, 9, field->id);
+	if (field->id > 0)
+		thrift_put_i32(&element, 9, field->id);
 	if (is_annotated)
 		put_logical_type(&element, 10, field);
 	thrift_end(&element);

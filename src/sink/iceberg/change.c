@@ -208,13 +208,13 @@ name_partition_field(IcebergChange *change, const IcebergLayout *layout, const L
 {
 	UrsaAllocator *arena = &change->arena.allocator;
 	const char *name = iceberg_column_path(arena, &layout->schema, term->source_id);
-	char transform[ICEBERG_TRANSFORM_SIZE];
+	char transform[LAKE_TRANSFORM_SIZE];
 
 	if (name != NULL && term->parameter > 0)
 		name = ursa_format(arena, "%s_%s_%d", name,
 						   term->transform == URSA_BUCKET ? "bucket" : "trunc", term->parameter);
 	else if (name != NULL && term->transform != URSA_IDENTITY)
-		name = ursa_format(arena, "%s_%s", name, iceberg_transform_name(term, transform));
+		name = ursa_format(arena, "%s_%s", name, lake_transform_name(term, transform));
 	if (name != NULL && resembles_avro_escape(name))
 		name = ursa_format(arena, "%s_%d", name, id);
 
@@ -248,12 +248,12 @@ build_spec(IcebergChange *change, const IcebergLayout *layout)
 		json_object *field = json_object_get(find_equivalent_field(specs, term));
 		const char *name =
 			field == NULL ? name_partition_field(change, layout, term, fields, ++last_id) : NULL;
-		char transform[ICEBERG_TRANSFORM_SIZE];
+		char transform[LAKE_TRANSFORM_SIZE];
 
 		if (name != NULL)
-			field = document_build(
-				change->allocator, "{'name':%s,'transform':%s,'source-id':%d,'field-id':%d}", name,
-				iceberg_transform_name(term, transform), term->source_id, last_id);
+			field = document_build(change->allocator,
+								   "{'name':%s,'transform':%s,'source-id':%d,'field-id':%d}", name,
+								   lake_transform_name(term, transform), term->source_id, last_id);
 		if (!document_push(fields, field))
 			return false;
 	}
@@ -298,10 +298,10 @@ build_order(IcebergChange *change, const IcebergLayout *layout)
 	for (int i = 0; i < layout->sort_count; i++)
 	{
 		const LakeSortField *sort = &layout->sort[i];
-		char transform[ICEBERG_TRANSFORM_SIZE];
+		char transform[LAKE_TRANSFORM_SIZE];
 
 		document_print(&fields, ",{'transform':%s,'source-id':%d,'direction':%s,'null-order':%s}",
-					   iceberg_transform_name(&sort->term, transform), sort->term.source_id,
+					   lake_transform_name(&sort->term, transform), sort->term.source_id,
 					   sort->descending ? "desc" : "asc",
 					   sort->nulls_first ? "nulls-first" : "nulls-last");
 	}

@@ -10,9 +10,7 @@
 #define URSA_SINK_ICEBERG_LAYOUT_H
 
 #include "sink/iceberg/json.h"
-#include "sink/lake/writer.h"
-
-#define ICEBERG_TRANSFORM_SIZE 32
+#include "sink/lake/layout.h"
 
 typedef struct IcebergLayout
 {
@@ -40,9 +38,6 @@ extern bool iceberg_layout_follow(UrsaAllocator *arena, IcebergLayout *layout,
 /* Takes those that the policy sets.  A failure leaves the layout as it was. */
 extern bool iceberg_layout_apply(UrsaAllocator *arena, IcebergLayout *layout,
 								 const UrsaPolicy *policy, UrsaStatus *status);
-
-/* Writes "day", "bucket[16]" and so on; returns "name". */
-extern const char *iceberg_transform_name(const LakeTerm *term, char name[ICEBERG_TRANSFORM_SIZE]);
 
 /* Whether a field of a spec or an order has this source and transform. */
 extern bool iceberg_term_matches(const LakeTerm *term, json_object *field);

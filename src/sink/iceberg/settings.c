@@ -50,25 +50,6 @@ setting(Source source, const char *key)
 	return value != NULL ? value : iceberg_property(source.metadata, key);
 }
 
-static UrsaCompression
-parse_codec(const char *text)
-{
-	static const char *const names[] = {
-		[URSA_ZSTD] = "zstd",
-		[URSA_SNAPPY] = "snappy",
-		[URSA_GZIP] = "gzip",
-		[URSA_LZ4] = "lz4",
-		[URSA_UNCOMPRESSED] = "uncompressed",
-	};
-
-	for (UrsaCompression codec = URSA_ZSTD; text != NULL && codec <= URSA_UNCOMPRESSED; codec++)
-	{
-		if (strcasecmp(text, names[codec]) == 0)
-			return codec;
-	}
-	return text != NULL && strcasecmp(text, "lz4_raw") == 0 ? URSA_LZ4 : URSA_COMPRESSION_UNSET;
-}
-
 /* 0 for anything but a positive number. */
 static int64_t
 parse_size(const char *text)
@@ -108,7 +89,7 @@ iceberg_property_is_usable(const char *key, const char *value)
 	int mode;
 
 	if (strcmp(key, CODEC_KEY) == 0)
-		return parse_codec(value) != URSA_COMPRESSION_UNSET;
+		return lake_parse_codec(value) != URSA_COMPRESSION_UNSET;
 	if (strcmp(key, FILE_SIZE_KEY) == 0 || strcmp(key, ROW_GROUP_SIZE_KEY) == 0 ||
 		strcmp(key, PAGE_SIZE_KEY) == 0)
 		return parse_size(value) > 0;
@@ -212,7 +193,7 @@ iceberg_settings_read(UrsaAllocator *arena, IcebergSettings *settings, json_obje
 		.partition_field_count = layout->partition_count,
 		.sort_fields = layout->sort,
 		.sort_field_count = layout->sort_count,
-		.compression = parse_codec(setting(source, CODEC_KEY)),
+		.compression = lake_parse_codec(setting(source, CODEC_KEY)),
 		.target_file_size = parse_size(setting(source, FILE_SIZE_KEY)),
 		.row_group_size = parse_size(setting(source, ROW_GROUP_SIZE_KEY)),
 		.page_size = parse_size(setting(source, PAGE_SIZE_KEY)),

@@ -124,69 +124,6 @@ validate_mode(const UrsaPolicy *policy, UrsaStatus *status)
 	return true;
 }
 
-static bool
-validate_transform(const UrsaPartitionBy *by, UrsaStatus *status)
-{
-	bool takes_parameter = by->transform == URSA_BUCKET || by->transform == URSA_TRUNCATE;
-	int64_t parameter = 0;
-
-	if (by->transform == URSA_EXPRESSION)
-		return lake_unsupported(
-			status, "Use IDENTITY, YEAR, MONTH, DAY, HOUR, BUCKET or TRUNCATE.",
-			"the Iceberg sink cannot apply transform EXPRESSION of table.partitionBy");
-	if (!takes_parameter && by->parameter != NULL)
-		return lake_invalid(status, "Remove it: only BUCKET and TRUNCATE take one.",
-							"column \"%s\" of table.partitionBy cannot have a parameter",
-							by->column);
-	if (takes_parameter &&
-		(!ursa_parse_integer(by->parameter, &parameter) || parameter < 1 || parameter > INT32_MAX))
-		return lake_invalid(status,
-							"Give the number of buckets or the width as a string, such as \"16\".",
-							"column \"%s\" of table.partitionBy needs a parameter from 1 to %d",
-							by->column, INT32_MAX);
-	return true;
-}
-
-static bool
-is_temporal(UrsaTransform transform)
-{
-	return transform >= URSA_YEAR && transform <= URSA_HOUR;
-}
-
-/* Iceberg's Java library cannot load a spec that has two such fields. */
-static bool
-are_redundant(const UrsaPartitionBy *a, const UrsaPartitionBy *b)
-{
-	int64_t first = 0;
-	int64_t second = 0;
-
-	ursa_parse_integer(a->parameter, &first);
-	ursa_parse_integer(b->parameter, &second);
-	return strcmp(a->column, b->column) == 0 &&
-		   ((a->transform == b->transform && first == second) ||
-			(is_temporal(a->transform) && is_temporal(b->transform)));
-}
-
-static bool
-validate_partitioning(const UrsaPolicy *policy, UrsaStatus *status)
-{
-	for (int i = 0; i < policy->partition_by_count; i++)
-	{
-		const UrsaPartitionBy *by = &policy->partition_by[i];
-
-		if (!validate_transform(by, status))
-			return false;
-		for (int j = 0; j < i; j++)
-		{
-			if (are_redundant(by, &policy->partition_by[j]))
-				return lake_invalid(status, "Keep one of the two; of time transforms, the finer.",
-									"table.partitionBy divides by column \"%s\" twice over",
-									by->column);
-		}
-	}
-	return true;
-}
-
 /* In a URL these would name something else. */
 static bool
 validate_rest_name(const UrsaResolved *resolved, UrsaStatus *status)
@@ -216,7 +153,7 @@ iceberg_validate(UrsaAllocator *allocator, const UrsaResolved *resolved, UrsaSta
 								properties.pairs[i].key);
 	}
 	return validate_mode(resolved->policy, status) &&
-		   validate_partitioning(resolved->policy, status) &&
+		   lake_validate_partitioning(resolved->policy, status) &&
 		   validate_properties(resolved->catalog, properties, status) &&
 		   iceberg_validate_catalog(resolved->catalog, status) &&
 		   (ursa_map_get(resolved->catalog->connection, "uri") == NULL ||
