@@ -327,8 +327,10 @@ put_foreign_snapshot(Rig *rig, int sequence_number, const char *members)
 {
 	char json[256];
 
-	snprintf(json, sizeof(json), "{'snapshot-id':99,'sequence-number':%d,'manifest-list':'m',%s}",
-			 sequence_number, members);
+	snprintf(json, sizeof(json),
+			 "{'snapshot-id':99,'sequence-number':%d,'timestamp-ms':%s,"
+			 "'manifest-list':'m',%s}",
+			 sequence_number, rig_lookup(rig, "/last-updated-ms"), members);
 	rig_edit(rig, "/snapshots/-", json);
 	rig_edit(rig, "/refs/main/snapshot-id", "99");
 }

@@ -38,12 +38,10 @@ what_the_sink_cannot_apply_is_refused_by_name(void **state)
 	static const char *const key[] = {"id"};
 	const UrsaOptionalInt one = {true, 1};
 
-	assert_policy_refused(*state, (UrsaPolicy){.write_mode = URSA_MODE_UPSERT}, "UPSERT");
-	assert_policy_refused(*state, (UrsaPolicy){.write_mode = URSA_MODE_CDC}, "CDC");
 	assert_policy_refused(*state, (UrsaPolicy){.primary_key = key, .primary_key_count = 1},
 						  "primaryKey");
-	assert_policy_refused(*state, (UrsaPolicy){.max_snapshots = one}, "maxSnapshots");
-	assert_policy_refused(*state, (UrsaPolicy){.snapshot_retention_ms = one},
+	assert_policy_refused(*state, (UrsaPolicy){.max_snapshots = {true, 0}}, "maxSnapshots");
+	assert_policy_refused(*state, (UrsaPolicy){.snapshot_retention_ms = {true, -1}},
 						  "snapshotRetentionMs");
 	assert_policy_refused(*state, (UrsaPolicy){.row_retention_ms = one}, "rowRetentionMs");
 	assert_policy_refused(*state, (UrsaPolicy){.target_file_size = {true, 0}},
@@ -83,7 +81,7 @@ reserved_and_unusable_properties_are_refused(void **state)
 	static const UrsaPair cases[] = {
 		{"ursa_mat.stream.x", "{}"},
 		{"current-snapshot-id", "1"},
-		{"format-version", "1"},
+		{"format-version", "0"},
 		{"write.data.path", "/elsewhere"},
 		{"write.parquet.compression-codec", "brotli"},
 		{"write.target-file-size-bytes", "1MB"},
@@ -250,7 +248,7 @@ static void
 tables_that_we_cannot_write_are_refused_clearly(void **state)
 {
 	static const char *const cases[][3] = {
-		{"/format-version", "1", "format version 1"},
+
 		{"/format-version", "4", "format version 4"},
 		{"/table-uuid", "7", "table-uuid"},
 		{"/current-schema-id", "7", "current-schema-id"},

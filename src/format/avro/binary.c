@@ -162,3 +162,25 @@ avro_skip(AvroInput *input, const AvroType *type)
 {
 	skip(input, type, 0);
 }
+
+bool
+avro_expect(AvroInput *input, const AvroType *type, AvroKind kind)
+{
+	if (type->kind != kind)
+		avro_input_fail(input);
+	return !input->failed;
+}
+
+int64_t
+avro_read_integer_of(AvroInput *input, const AvroType *type)
+{
+	avro_expect(input, type, type->kind == AVRO_INT ? AVRO_INT : AVRO_LONG);
+	return avro_read_long(input);
+}
+
+UrsaBytes
+avro_read_bytes_of(AvroInput *input, const AvroType *type)
+{
+	avro_expect(input, type, type->kind == AVRO_BYTES ? AVRO_BYTES : AVRO_STRING);
+	return avro_read_bytes(input);
+}

@@ -39,6 +39,14 @@ avro_write_presence(ByteBuffer *out, bool present)
 	return present;
 }
 
+/* Writes a ["null", "bytes"] or a ["null", "string"]. */
+static inline void
+avro_write_optional_bytes(ByteBuffer *out, UrsaBytes value)
+{
+	if (avro_write_presence(out, value.data != NULL))
+		avro_write_bytes(out, value);
+}
+
 typedef struct AvroInput
 {
 	UrsaBytes rest;
@@ -65,6 +73,13 @@ extern const AvroType *avro_read_branch(AvroInput *input, const AvroType *type);
 
 /* Whether another item of an array or a map follows.  *left starts at 0. */
 extern bool avro_read_next_item(AvroInput *input, int64_t *left);
+
+/* Fails the input unless a type is of this kind, and returns whether it is still good. */
+extern bool avro_expect(AvroInput *input, const AvroType *type, AvroKind kind);
+
+/* These fail it unless the type is an int or a long; or bytes or a string. */
+extern int64_t avro_read_integer_of(AvroInput *input, const AvroType *type);
+extern UrsaBytes avro_read_bytes_of(AvroInput *input, const AvroType *type);
 
 extern void avro_skip(AvroInput *input, const AvroType *type);
 

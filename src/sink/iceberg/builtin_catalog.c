@@ -6,17 +6,20 @@
  * one writer can do.  The pointer in PostgreSQL and then version-hint.text
  * follow.  So a version that a reader of files has seen is never withdrawn,
  * and whoever finds the pointer behind may move it on, provided that this
- * database prepared the attempt which wrote the next version.  Any other next
+ * database prepared the change which wrote the next version.  Any other next
  * version is foreign: this database is a copy, or has been restored.
+ *
+ * Old versions are deleted, oldest first, which frees their numbers.  A writer
+ * that has slept through that finds the version it holds gone.  If it wins the
+ * number all the same, it cannot move the pointer, and its commit is not done.
  */
 #include <inttypes.h>
 #include <stdio.h>
-#include <strings.h>
 
 #include "io/random.h"
 #include "io/storage.h"
 #include "sink/iceberg/catalog.h"
-#include "sink/iceberg/markers.h"
+
 #include "sink/iceberg/metadata.h"
 #include "sink/iceberg/versions.h"
 #include "sink/lake/errors.h"
@@ -25,6 +28,8 @@
 
 /* Each round of a loop here means that another writer has just committed. */
 #define MAX_ROUNDS 100
+
+#define MAX_DELETED_VERSIONS 1000
 
 /* Our metadata files start with the table's UUID and the time of their commit. */
 #define HEAD_SIZE 160
@@ -44,7 +49,15 @@ typedef struct BuiltinCatalog
 	uint8_t head[HEAD_SIZE];
 	size_t head_size;
 	bool hint_is_current;
+	bool has_listed;
+	int64_t oldest; /* no version below this one exists */
 } BuiltinCatalog;
+
+typedef struct VersionRange
+{
+	int64_t oldest;
+	int64_t newest;
+} VersionRange;
 
 static UrsaStore *
 store_for(IcebergCatalog *catalog, const char *uri, UrsaStatus *status)
@@ -93,19 +106,24 @@ name_file(BuiltinCatalog *self, IcebergVersion version, const char *name)
 }
 
 static const char *
-name_next_version(BuiltinCatalog *self)
+name_version(BuiltinCatalog *self, int64_t number)
 {
-	IcebergVersion version = held_version(self);
 	char name[48];
 
-	snprintf(name, sizeof(name), "v%" PRId64 ICEBERG_VERSION_SUFFIX, version.number + 1);
-	return name_file(self, version, name);
+	snprintf(name, sizeof(name), "v%" PRId64 ICEBERG_VERSION_SUFFIX, number);
+	return name_file(self, held_version(self), name);
+}
+
+static const char *
+name_next_version(BuiltinCatalog *self)
+{
+	return name_version(self, held_version(self).number + 1);
 }
 
 static void
 forget(BuiltinCatalog *self)
 {
-	iceberg_catalog_forget(&self->catalog, self->runtime->allocator);
+	iceberg_catalog_forget(&self->catalog);
 	self->hint_is_current = false;
 }
 
@@ -254,21 +272,19 @@ publish_hint(BuiltinCatalog *self, bool only_if_wrong, UrsaStatus *status)
 	return ok;
 }
 
-/* Whether a version adds a snapshot by an attempt that this database has prepared. */
+/* Whether a version is by a change that this database has prepared. */
 static bool
 is_prepared_here(BuiltinCatalog *self, UrsaBytes content, bool *prepared, UrsaStatus *status)
 {
 	UrsaTaskManager *tasks = self->runtime->tasks;
 	json_object *metadata = document_parse(content);
-	json_object *snapshot = iceberg_current_snapshot(metadata);
-	const char *attempt =
-		document_string(document_object(snapshot, "summary"), ICEBERG_ATTEMPT_KEY);
+	const char *name = iceberg_property(metadata, ICEBERG_CHANGE_KEY);
 	bool ok = true;
 
 	*prepared = false;
-	if (attempt != NULL &&
-		iceberg_snapshot(self->catalog.metadata, document_int(snapshot, "snapshot-id", 0)) == NULL)
-		ok = tasks->is_prepared(tasks, attempt, prepared, status);
+	if (name != NULL &&
+		!same_text(name, iceberg_property(self->catalog.metadata, ICEBERG_CHANGE_KEY)))
+		ok = tasks->is_prepared(tasks, name, prepared, status);
 	json_object_put(metadata);
 	return ok;
 }
@@ -276,11 +292,12 @@ is_prepared_here(BuiltinCatalog *self, UrsaBytes content, bool *prepared, UrsaSt
 static bool
 note_version(void *context, const char *uri, int64_t size, UrsaStatus *status)
 {
-	int64_t *newest = context;
+	VersionRange *range = context;
 	IcebergVersion version;
 
 	if (iceberg_parse_version(uri, &version))
-		*newest = URSA_MAX(*newest, version.number);
+		*range = (VersionRange){URSA_MIN(range->oldest, version.number),
+								URSA_MAX(range->newest, version.number)};
 	return true;
 }
 
@@ -291,15 +308,16 @@ find_newer(BuiltinCatalog *self, const char **uri, UrsaStatus *status)
 	IcebergVersion held = held_version(self);
 	const char *prefix = name_file(self, held, "v");
 	UrsaStore *store = store_for(&self->catalog, prefix, status);
-	int64_t newest = held.number;
+	VersionRange range = {held.number, held.number};
 
 	*uri = NULL;
-	if (store == NULL || !store->list(store, prefix, note_version, &newest, status))
+	if (store == NULL || !store->list(store, prefix, note_version, &range, status))
 		return false;
-	if (newest == held.number)
+	self->oldest = URSA_MAX(range.oldest, 1);
+	if (range.newest == held.number)
 		return true;
-	*uri =
-		ursa_format(&self->scratch.allocator, "%s%" PRId64 ICEBERG_VERSION_SUFFIX, prefix, newest);
+	*uri = ursa_format(&self->scratch.allocator, "%s%" PRId64 ICEBERG_VERSION_SUFFIX, prefix,
+					   range.newest);
 	return *uri != NULL || ursa_out_of_memory(status);
 }
 
@@ -333,8 +351,11 @@ load_round(BuiltinCatalog *self, bool adopt, bool *settled, UrsaStatus *status)
 	if (!follow_pointer(self, status))
 		return false;
 
-	/* Listing comes first, or a first version made meanwhile would seem foreign. */
-	if (self->catalog.metadata == NULL && !find_newer(self, &newer, status))
+	/*
+	 * Listing comes first, or a version made meanwhile would seem foreign.  A restored
+	 * pointer may name a version whose deletion failed, with a gap after it.
+	 */
+	if ((self->catalog.metadata == NULL || !self->has_listed) && !find_newer(self, &newer, status))
 		return false;
 	if (!roll_forward(self, &exists, &moved, status))
 		return false;
@@ -342,7 +363,7 @@ load_round(BuiltinCatalog *self, bool adopt, bool *settled, UrsaStatus *status)
 		return true;
 	if (!exists && newer == NULL)
 	{
-		*settled = true;
+		*settled = self->has_listed = true;
 		return self->catalog.metadata == NULL || publish_hint(self, true, status);
 	}
 
@@ -394,8 +415,7 @@ stage(IcebergCatalog *catalog, const IcebergChange *draft, json_object **blank, 
 
 /* The next version's metadata.  That of the version held is changed in place to make it. */
 static json_object *
-build_next(BuiltinCatalog *self, const IcebergChange *change, ByteBuffer *dropped,
-		   UrsaStatus *status)
+build_next(BuiltinCatalog *self, const IcebergChange *change, UrsaStatus *status)
 {
 	UrsaAllocator *allocator = self->runtime->allocator;
 	int64_t timestamp = document_int(change->base, "last-updated-ms", 0);
@@ -403,8 +423,8 @@ build_next(BuiltinCatalog *self, const IcebergChange *change, ByteBuffer *droppe
 	json_object *next = change->creates ? document_build(allocator, "%o", change->base)
 										: json_object_get(change->base);
 	bool ok = ((updates != NULL && next != NULL) || ursa_out_of_memory(status)) &&
-			  iceberg_metadata_apply(allocator, next, updates, status) &&
-			  (iceberg_log_version(next, self->catalog.metadata_location, timestamp, dropped) ||
+			  iceberg_metadata_apply(allocator, next, updates, change->timestamp, status) &&
+			  (iceberg_log_version(allocator, next, self->catalog.metadata_location, timestamp) ||
 			   ursa_out_of_memory(status));
 
 	json_object_put(updates);
@@ -414,17 +434,28 @@ build_next(BuiltinCatalog *self, const IcebergChange *change, ByteBuffer *droppe
 	return NULL;
 }
 
-/* The commit is made by now, so a failure here only leaves old files behind. */
+/* The commit is made by now, so a failure here only leaves old files for the next. */
 static void
-delete_dropped(BuiltinCatalog *self, UrsaStore *store, const ByteBuffer *dropped)
+delete_unlogged(BuiltinCatalog *self, UrsaStore *store)
 {
-	const char *enabled =
-		iceberg_property(self->catalog.metadata, "write.metadata.delete-after-commit.enabled");
+	json_object *metadata = self->catalog.metadata;
+	int64_t kept =
+		held_version(self).number - document_length(document_array(metadata, "metadata-log"));
+	int count = (int) URSA_MIN(kept - self->oldest, MAX_DELETED_VERSIONS);
+	const char **uris;
 	UrsaStatus status;
 
-	if (dropped->size > 0 && enabled != NULL && strcasecmp(enabled, "true") == 0 &&
-		!store->remove(store, (const char *const *) dropped->data,
-					   (int) (dropped->size / sizeof(char *)), &status))
+	if (count <= 0 || !iceberg_flag(metadata, ICEBERG_DELETE_VERSIONS_KEY, false))
+		return;
+	uris = (const char **) ursa_alloc(&self->scratch.allocator, count * sizeof(char *));
+	for (int i = 0; i < count; i++)
+	{
+		if (uris == NULL || (uris[i] = name_version(self, self->oldest + i)) == NULL)
+			return;
+	}
+	if (store->remove(store, uris, count, &status))
+		self->oldest += count;
+	else
 		self->runtime->logger->log(self->runtime->logger, URSA_LOG_WARNING, status.message);
 }
 
@@ -454,7 +485,6 @@ create_next(BuiltinCatalog *self, const IcebergChange *change, UrsaStatus *statu
 	UrsaStore *store = store_for(&self->catalog, uri, status);
 	json_object *next;
 	const char *text;
-	ByteBuffer dropped;
 	bool created = false;
 	bool holds = true;
 
@@ -463,8 +493,7 @@ create_next(BuiltinCatalog *self, const IcebergChange *change, UrsaStatus *statu
 	if (!holds)
 		return URSA_COMMIT_CONFLICT;
 
-	buffer_init(&dropped, &self->scratch.allocator);
-	next = build_next(self, change, &dropped, status);
+	next = build_next(self, change, status);
 	if (next == NULL)
 		return URSA_COMMIT_FAILED;
 
@@ -486,7 +515,7 @@ create_next(BuiltinCatalog *self, const IcebergChange *change, UrsaStatus *statu
 		return URSA_COMMIT_UNKNOWN;
 	if (!created)
 		return URSA_COMMIT_CONFLICT;
-	delete_dropped(self, store, &dropped);
+	delete_unlogged(self, store);
 	return URSA_COMMIT_DONE;
 }
 
@@ -544,7 +573,8 @@ iceberg_builtin_catalog(const UrsaRuntime *runtime, const UrsaCatalog *record, U
 		return NULL;
 	}
 	*self = (BuiltinCatalog){
-		.catalog = {.load = load,
+		.catalog = {.runtime = runtime,
+					.load = load,
 					.stage = stage,
 					.commit = commit,
 					.store = store_for,

@@ -6,11 +6,14 @@
 #define URSA_SINK_ICEBERG_CATALOG_H
 
 #include "sink/iceberg/change.h"
+#include "sink/iceberg/entry.h"
 #include "sink/lake/probe.h"
 
 typedef struct IcebergCatalog IcebergCatalog;
 struct IcebergCatalog
 {
+	const UrsaRuntime *runtime;
+
 	/* The table as the last load, or a commit that was done, left it.  NULL without one. */
 	json_object *metadata;
 	char *metadata_location;
@@ -53,6 +56,25 @@ extern IcebergCatalog *iceberg_rest_catalog(const UrsaRuntime *runtime, const Ur
 											UrsaTableName table, UrsaStatus *status);
 
 /* Frees the table that the catalog holds. */
-extern void iceberg_catalog_forget(IcebergCatalog *catalog, UrsaAllocator *allocator);
+extern void iceberg_catalog_forget(IcebergCatalog *catalog);
+
+/* The URI may be NULL, which means that memory ran out. */
+extern bool iceberg_put_file(IcebergCatalog *catalog, const char *uri, UrsaBytes content,
+							 UrsaStatus *status);
+
+/*
+ * These read the table's files.  A missing one is a failure unless it "may_be_gone",
+ * and then it is taken to be absent or empty.
+ */
+extern bool iceberg_get_file(IcebergCatalog *catalog, const char *uri, bool may_be_gone,
+							 UrsaBytes *content, UrsaStatus *status);
+extern bool iceberg_get_list(IcebergCatalog *catalog, const char *uri, bool may_be_gone,
+							 IcebergManifestList *list, UrsaStatus *status);
+extern bool iceberg_get_entries(IcebergCatalog *catalog, const IcebergManifest *manifest,
+								bool may_be_gone, IcebergEntryCallback callback, void *context,
+								UrsaStatus *status);
+
+/* Reports that a file of a snapshot is not there, and returns false. */
+extern bool iceberg_file_is_missing(const char *uri, UrsaStatus *status);
 
 #endif /* URSA_SINK_ICEBERG_CATALOG_H */

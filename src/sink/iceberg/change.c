@@ -5,12 +5,24 @@
 #include "sink/iceberg/change.h"
 
 #include "format/schema.h"
+#include "io/clock.h"
 #include "sink/iceberg/evolve.h"
 #include "sink/iceberg/metadata.h"
 #include "sink/iceberg/schema.h"
 #include "sink/lake/errors.h"
 
-#define UNSORTED_ORDER_ID 0
+#define UNSORTED_ORDER_ID  0
+#define FIRST_PARTITION_ID 1000
+
+/* Readers refuse logs that go back in time, as they would if our clock is behind another's. */
+static int64_t
+choose_timestamp(json_object *metadata)
+{
+	int64_t last = document_int(metadata, "last-updated-ms", 0);
+	int64_t now = clock_ms(CLOCK_REALTIME);
+
+	return URSA_MAX(now, last + (last < INT64_MAX));
+}
 
 void
 iceberg_change_init(IcebergChange *change, UrsaAllocator *allocator, json_object *base)
@@ -19,6 +31,7 @@ iceberg_change_init(IcebergChange *change, UrsaAllocator *allocator, json_object
 		.allocator = allocator,
 		.base = base,
 		.creates = iceberg_current_schema(base) == NULL,
+		.timestamp = choose_timestamp(base),
 		.format_version = iceberg_format_version(base),
 	};
 	arena_init(&change->arena, allocator);
@@ -106,6 +119,7 @@ plan_properties(IcebergChange *change, const IcebergLayout *layout, UrsaMap want
 			!document_member_is(current, pair->key, pair->value))
 			document_print(&change->properties, ",%s:%s", pair->key, pair->value);
 	}
+	iceberg_print_key(&change->properties, &layout->schema, change->base);
 	iceberg_print_source_names(&change->properties, &layout->schema, change->base);
 }
 
@@ -260,6 +274,22 @@ build_spec(IcebergChange *change, const IcebergLayout *layout)
 	return change->spec != NULL;
 }
 
+/* Version 1 knows a partition field by its place. */
+static bool
+check_spec_suits_version(const IcebergChange *change, UrsaStatus *status)
+{
+	json_object *fields = document_array(change->spec, "fields");
+
+	for (int i = 0; change->format_version == 1 && i < document_length(fields); i++)
+	{
+		if (document_int(document_item(fields, i), "field-id", 0) != FIRST_PARTITION_ID + i)
+			return lake_unsupported(
+				status, "Set format-version to 2 in the policy's table.properties.",
+				"a table of format version 1 can only gain partition fields, at the end");
+	}
+	return true;
+}
+
 static bool
 plan_spec(IcebergChange *change, const IcebergLayout *layout, UrsaStatus *status)
 {
@@ -278,6 +308,8 @@ plan_spec(IcebergChange *change, const IcebergLayout *layout, UrsaStatus *status
 	{
 		if (!build_spec(change, layout))
 			return ursa_out_of_memory(status);
+		if (!check_spec_suits_version(change, status))
+			return false;
 		require_unchanged(change, "assert-last-assigned-partition-id", "last-assigned-partition-id",
 						  "last-partition-id");
 		document_print(&change->updates, ",{'action':'add-spec','spec':%o}", change->spec);
@@ -356,11 +388,11 @@ iceberg_change_plan(IcebergChange *change, const IcebergLayout *layout, const Ur
 }
 
 bool
-iceberg_change_finish(IcebergChange *change, UrsaStatus *status)
+iceberg_change_finish(IcebergChange *change, const char *name, UrsaStatus *status)
 {
-	if (change->properties.size > 0)
-		document_print(&change->updates, ",{'action':'set-properties','updates':{%j}}",
-					   &change->properties);
+	document_print(&change->properties, ",%s:%s", ICEBERG_CHANGE_KEY, name);
+	document_print(&change->updates, ",{'action':'set-properties','updates':{%j}}",
+				   &change->properties);
 	return buffer_check(&change->properties, status) && buffer_check(&change->updates, status) &&
 		   buffer_check(&change->requirements, status);
 }

@@ -16,6 +16,7 @@ typedef struct IcebergChange
 	Arena arena;
 	json_object *base; /* borrowed: the table's metadata, or a blank for a new table */
 	bool creates;
+	int64_t timestamp;
 
 	/* The items of two arrays, and the members of the properties to set. */
 	ByteBuffer requirements;
@@ -42,7 +43,8 @@ extern bool iceberg_change_plan(IcebergChange *change, const IcebergLayout *layo
 /* The part of a plan that even a change without files needs. */
 extern void iceberg_change_require_same_table(IcebergChange *change);
 
-/* Adds the properties as the last update.  Nothing may be added after this. */
-extern bool iceberg_change_finish(IcebergChange *change, UrsaStatus *status);
+/* Adds the properties, with the change's name, as the last update.  Nothing may be added after
+ * this. */
+extern bool iceberg_change_finish(IcebergChange *change, const char *name, UrsaStatus *status);
 
 #endif /* URSA_SINK_ICEBERG_CHANGE_H */

@@ -9,12 +9,15 @@
  */
 #include "sink/iceberg/evolve.h"
 
+#include <stdio.h>
 #include <strings.h>
 
 #include "format/schema.h"
 #include "sink/iceberg/metadata.h"
 #include "sink/iceberg/schema.h"
 #include "sink/lake/errors.h"
+
+#define IDENTIFIERS_KEY "identifier-field-ids"
 
 /* Given no JSON to edit, the functions below only find out whether it would change. */
 typedef struct Merge
@@ -77,32 +80,6 @@ iceberg_partition_names(UrsaAllocator *arena, json_object *metadata)
 	return names.failed ? NULL : (const char *const *) names.data;
 }
 
-/* Starts at the place where the child most likely is. */
-static const UrsaField *
-child_with_id(const UrsaField *parent, int32_t id, int likely)
-{
-	for (int i = 0; i < parent->child_count; i++)
-	{
-		const UrsaField *child = &parent->children[(likely + i) % parent->child_count];
-
-		if (child->id == id)
-			return child;
-	}
-	return NULL;
-}
-
-/* Whether values stored as one leaf type can be read as another. */
-static bool
-reads_as(const UrsaField *stored, const UrsaField *read)
-{
-	if (stored->type != read->type)
-		return (stored->type == URSA_TYPE_INT && read->type == URSA_TYPE_LONG) ||
-			   (stored->type == URSA_TYPE_FLOAT && read->type == URSA_TYPE_DOUBLE);
-	if (stored->type == URSA_TYPE_DECIMAL)
-		return stored->scale == read->scale && stored->precision <= read->precision;
-	return field_same_type(stored, read);
-}
-
 static bool
 misfit(Merge *merge, const UrsaField *column)
 {
@@ -133,9 +110,9 @@ merge_column(Merge *merge, const UrsaField *written, const UrsaField *table, jso
 
 	if (type_is_nested(written->type) && written->type == table->type)
 		return merge_children(merge, written, table, json_object_object_get(holder, key));
-	if (reads_as(written, table))
+	if (iceberg_reads_as(written, table))
 		return true;
-	if (!reads_as(table, written))
+	if (!iceberg_reads_as(table, written))
 		return misfit(merge, table);
 
 	merge->changed = true;
@@ -158,25 +135,72 @@ find_nanoseconds(const UrsaField *field)
 }
 
 static bool
-check_new_column(Merge *merge, const UrsaField *column, const UrsaField *parent)
+check_nanoseconds(Merge *merge, const UrsaField *column)
 {
-	json_object *base = merge->change->base;
 	const UrsaField *nanoseconds = find_nanoseconds(column);
 
-	if (column->id <= document_int(base, "last-column-id", 0) || parent->type != URSA_TYPE_STRUCT)
-		return misfit(merge, column);
+	return nanoseconds == NULL || merge->change->format_version >= ICEBERG_ROW_LINEAGE_VERSION ||
+		   lake_invalid(merge->status,
+						"Set format-version to 3 in the policy's table.properties, or give "
+						"the column a type of microseconds in columnTypes.",
+						"column \"%s\" holds nanoseconds, which format version %d cannot",
+						nanoseconds->name, merge->change->format_version);
+}
+
+static bool
+has_child_named(const UrsaField *parent, const char *name)
+{
 	for (int i = 0; i < parent->child_count; i++)
 	{
-		if (strcasecmp(parent->children[i].name, column->name) == 0)
-			return misfit(merge, column);
+		if (strcasecmp(parent->children[i].name, name) == 0)
+			return true;
 	}
-	if (nanoseconds != NULL && merge->change->format_version < ICEBERG_ROW_LINEAGE_VERSION)
-		return lake_invalid(merge->status,
-							"Set format-version to 3 in the policy's table.properties, or give "
-							"the column a type of microseconds in columnTypes.",
-							"column \"%s\" holds nanoseconds, which format version 2 cannot",
-							nanoseconds->name);
-	return true;
+	return false;
+}
+
+static bool
+id_is_free(const Merge *merge, const UrsaField *column)
+{
+	return column->id > document_int(merge->change->base, "last-column-id", 0);
+}
+
+static bool
+check_new_column(Merge *merge, const UrsaField *column, const UrsaField *parent)
+{
+	if (!id_is_free(merge, column) || parent->type != URSA_TYPE_STRUCT ||
+		has_child_named(parent, column->name))
+		return misfit(merge, column);
+	return check_nanoseconds(merge, column);
+}
+
+/* The column keeps its name and its doc.  Its defaults were of the old type. */
+static bool
+replace_column(Merge *merge, const UrsaField *column, json_object *holder, const char *key)
+{
+	char id_key[16] = "id";
+	char name[TYPE_NAME_SIZE];
+
+	merge->changed = true;
+	if (holder == NULL)
+		return id_is_free(merge, column) ? check_nanoseconds(merge, column) : misfit(merge, column);
+	if (strcmp(key, "type") != 0)
+		snprintf(id_key, sizeof(id_key), "%s-id", key);
+	json_object_object_del(holder, "initial-default");
+	json_object_object_del(holder, "write-default");
+	return (document_put(holder, id_key, json_object_new_int(column->id)) &&
+			document_put(holder, key, json_object_new_string(field_type_name(column, name)))) ||
+		   ursa_out_of_memory(merge->status);
+}
+
+static bool
+takes_a_place(const Merge *merge, const UrsaField *column, const UrsaField *parent)
+{
+	for (int i = 0; i < merge->layout->replacement_count; i++)
+	{
+		if (merge->layout->replacements[i].column == column)
+			return iceberg_child_with_id(parent, merge->layout->replacements[i].old_id, 0) != NULL;
+	}
+	return false;
 }
 
 /*
@@ -226,28 +250,101 @@ merge_children(Merge *merge, const UrsaField *written, const UrsaField *table, j
 	for (int i = 0; i < table->child_count; i++)
 	{
 		const UrsaField *column = &table->children[i];
-		const UrsaField *ours = child_with_id(written, column->id, i);
+		const UrsaField *ours = iceberg_child_with_id(written, column->id, i);
 		const char *key;
 		json_object *holder = iceberg_child_holder(json, table->type, i, &key);
+		const UrsaField *replacement = iceberg_replacement(merge->layout, column->id);
 
-		if (ours == NULL && (column->required || column->write_default.data != NULL))
+		if (replacement != NULL && !replace_column(merge, replacement, holder, key))
+			return false;
+		if (ours == NULL && replacement == NULL &&
+			(column->required || column->write_default.data != NULL))
 			return misfit(merge, column);
 		if (ours != NULL && !merge_column(merge, ours, column, holder, key))
 			return false;
 	}
 
-	/* An old column that the table lacks has been dropped, and readers pass over it. */
 	for (int i = 0; i < written->child_count; i++)
 	{
 		const UrsaField *ours = &written->children[i];
 
-		if (ours->id <= merge->layout->last_old_id || child_with_id(table, ours->id, i) != NULL)
+		if (ours->id > ICEBERG_MAX_FIELD_ID || iceberg_child_with_id(table, ours->id, i) != NULL ||
+			takes_a_place(merge, ours, table))
 			continue;
+
+		/* Readers pass over a column that has been dropped, which must not lose a replaced one. */
+		if (ours->id <= merge->layout->last_old_id)
+		{
+			if (has_child_named(table, ours->name))
+				return misfit(merge, ours);
+			continue;
+		}
 		merge->changed = true;
 		if (json == NULL ? !check_new_column(merge, ours, table) : !add_column(merge, *ours, json))
 			return false;
 	}
 	return true;
+}
+
+/* NULL for none, however that is spelled. */
+static json_object *
+identifiers_of(json_object *schema)
+{
+	json_object *ids = document_array(schema, IDENTIFIERS_KEY);
+
+	return document_length(ids) > 0 ? ids : NULL;
+}
+
+/* Whether there is a key, and the table's columns let it be its identifier. */
+static bool
+key_can_identify(const Merge *merge, const UrsaField *table)
+{
+	const UrsaField *schema = &merge->layout->schema;
+	bool any = false;
+
+	for (int i = 0; i < schema->child_count; i++)
+	{
+		const UrsaField *column = &schema->children[i];
+		const UrsaField *stored;
+
+		if (column->key_position == 0)
+			continue;
+		stored = merge->change->creates ? column : iceberg_child_with_id(table, column->id, i);
+		if (stored == NULL || !stored->required || !iceberg_can_identify(stored))
+			return false;
+		any = true;
+	}
+	return any;
+}
+
+/* Identifier fields that the table has are kept, and follow a column that is replaced. */
+static bool
+set_identifiers(Merge *merge, bool from_key)
+{
+	const UrsaField *schema = &merge->layout->schema;
+	json_object *old = identifiers_of(merge->change->schema);
+	bool usable = true;
+	ByteBuffer ids;
+
+	if (old == NULL && !from_key)
+		return true;
+	buffer_init(&ids, &merge->change->arena.allocator);
+	for (int i = 0; from_key && i < schema->child_count; i++)
+	{
+		if (schema->children[i].key_position > 0)
+			document_print(&ids, ",%d", schema->children[i].id);
+	}
+	for (int i = 0; i < document_length(old); i++)
+	{
+		int id = json_object_get_int(document_item(old, i));
+		const UrsaField *replacement = iceberg_replacement(merge->layout, id);
+
+		usable &= replacement == NULL || iceberg_can_identify(replacement);
+		document_print(&ids, ",%d", replacement != NULL ? replacement->id : id);
+	}
+	return document_put(merge->change->schema, IDENTIFIERS_KEY,
+						document_build(merge->change->allocator, usable ? "[%j]" : "[]", &ids)) ||
+		   ursa_out_of_memory(merge->status);
 }
 
 /* A catalog gives a schema that the table has had before its old ID. */
@@ -258,7 +355,8 @@ choose_schema_id(json_object *schemas, json_object *schema)
 	{
 		json_object *old = document_item(schemas, i);
 
-		if (json_object_equal(document_array(old, "fields"), document_array(schema, "fields")))
+		if (json_object_equal(document_array(old, "fields"), document_array(schema, "fields")) &&
+			json_object_equal(identifiers_of(old), identifiers_of(schema)))
 			return document_int(old, "schema-id", 0);
 	}
 	return iceberg_next_id(schemas, "schema-id", 0);
@@ -270,12 +368,14 @@ iceberg_evolve_schema(IcebergChange *change, const IcebergLayout *layout, UrsaSt
 	Merge merge = {change, layout, change->creates, status};
 	json_object *current = iceberg_current_schema(change->base);
 	UrsaField table;
+	bool gains_identifiers;
 	int64_t id;
 
 	if (!iceberg_schema_read(&change->arena.allocator, change->base, &table, status) ||
 		!merge_children(&merge, &layout->schema, &table, NULL))
 		return false;
-	if (!merge.changed)
+	gains_identifiers = identifiers_of(current) == NULL && key_can_identify(&merge, &table);
+	if (!merge.changed && !gains_identifiers)
 	{
 		change->schema = json_object_get(current);
 		return true;
@@ -287,7 +387,8 @@ iceberg_evolve_schema(IcebergChange *change, const IcebergLayout *layout, UrsaSt
 		change->allocator, change->creates ? "{'type':'struct','fields':[]}" : "%o", current);
 	if (change->schema == NULL)
 		return ursa_out_of_memory(status);
-	if (!merge_children(&merge, &layout->schema, &table, change->schema))
+	if (!merge_children(&merge, &layout->schema, &table, change->schema) ||
+		!set_identifiers(&merge, gains_identifiers))
 		return false;
 	id = choose_schema_id(document_array(change->base, "schemas"), change->schema);
 	return document_put(change->schema, "schema-id", json_object_new_int64(id)) ||

@@ -9,7 +9,7 @@
 
 /*
  * Sets change->schema to the table's current schema itself, or to a new one
- * with the layout's new and widened columns.
+ * with the layout's new, widened and replaced columns, and its key.
  */
 extern bool iceberg_evolve_schema(IcebergChange *change, const IcebergLayout *layout,
 								  UrsaStatus *status);

@@ -4,8 +4,9 @@
  */
 #include "sink/iceberg/factory.h"
 
-#include "sink/iceberg/materializer.h"
+#include "sink/iceberg/table.h"
 #include "sink/iceberg/validate.h"
+#include "sink/lake/materializer.h"
 
 /* Which of "warehouse" and "uri" is needed depends on the other, so validate checks that. */
 static const UrsaConnectionKey connection_keys[] = {
@@ -45,12 +46,21 @@ check(UrsaRuntime runtime, const UrsaCatalog *record, UrsaCheckReport *report)
 	catalog->close(catalog);
 }
 
+static UrsaMaterializer *
+create(UrsaRuntime runtime, const UrsaResolved *resolved, UrsaStatus *status)
+{
+	return lake_materializer_create(iceberg_table_open, runtime, resolved, status);
+}
+
 /* The built-in catalog is one database's own. */
 static bool
-can_share(const UrsaCatalog *record)
+can_share(const UrsaCatalog *catalog)
 {
-	return ursa_map_get(record->connection, "uri") != NULL;
+	return ursa_map_get(catalog->connection, "uri") != NULL;
 }
+
+static const UrsaTableSchemaService schema_service = {
+	.load = lake_load_schema, .evolve = lake_evolve_schema, .reserved_names = lake_reserved_names};
 
 const UrsaSinkFactory iceberg_sink_factory = {
 	.abi_version = URSA_ABI_VERSION,
@@ -60,7 +70,7 @@ const UrsaSinkFactory iceberg_sink_factory = {
 	.takes_storage_keys = true,
 	.validate = iceberg_validate,
 	.check = check,
-	.create = iceberg_materializer_create,
+	.create = create,
+	.schema_service = &schema_service,
 	.can_share = can_share,
-	.schema_service = &iceberg_schema_service,
 };

@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "format/schema.h"
+#include "sink/iceberg/evolve.h"
 #include "sink/iceberg/metadata.h"
 #include "sink/iceberg/schema.h"
 #include "sink/lake/errors.h"
@@ -43,24 +44,129 @@ find_source(const UrsaField *parent, int32_t id)
 }
 
 static bool
-read_usable_term(const UrsaField *schema, json_object *field, LakeTerm *term)
+is_usable(const UrsaField *schema, const LakeTerm *term)
 {
-	const UrsaField *source = read_term(field, term) ? find_source(schema, term->source_id) : NULL;
+	const UrsaField *source = find_source(schema, term->source_id);
 
 	return source != NULL && lake_transform_result(term->transform, source, NULL);
 }
 
 bool
+iceberg_term_read(const UrsaField *schema, json_object *field, LakeTerm *term)
+{
+	return read_term(field, term) && is_usable(schema, term);
+}
+
+const UrsaField *
+iceberg_replacement(const IcebergLayout *layout, int64_t id)
+{
+	for (int i = 0; i < layout->replacement_count; i++)
+	{
+		if (layout->replacements[i].old_id == id)
+			return layout->replacements[i].column;
+	}
+	return NULL;
+}
+
+bool
+iceberg_can_identify(const UrsaField *column)
+{
+	return column->type != URSA_TYPE_FLOAT && column->type != URSA_TYPE_DOUBLE &&
+		   !type_is_nested(column->type);
+}
+
+static bool
+refuse_replacement(const char *column, UrsaStatus *status)
+{
+	return lake_fail(status, URSA_BAD_CONFIG, URSA_LAKEHOUSE_CREATE_TABLE_WRITER_ERROR,
+					 URSA_SQLSTATE_INEXACT, "Keep the column's type, or use a new table.",
+					 "cannot change the type of column \"%s\", which partitions the table", column);
+}
+
+/* Takes the ID from each column that cannot keep it. */
+static void
+find_replacements(UrsaField *parent, const UrsaField *table, ByteBuffer *found)
+{
+	for (int i = 0; i < parent->child_count; i++)
+	{
+		UrsaField *column = &parent->children[i];
+		const UrsaField *old = iceberg_child_with_id(table, column->id, i);
+		IcebergReplacement replacement = {column->id, column};
+
+		if (old == NULL)
+			continue;
+		if (type_is_nested(column->type))
+			find_replacements(column, old, found);
+		else if (!iceberg_reads_as(old, column))
+		{
+			column->id = 0;
+			buffer_append(found, &replacement, sizeof(replacement));
+		}
+	}
+}
+
+/* Iceberg's Java library could not load a table with the old spec and the new column. */
+static bool
+check_replacements(UrsaAllocator *arena, const IcebergLayout *layout, json_object *metadata,
+				   UrsaStatus *status)
+{
+	for (int i = 0; i < layout->replacement_count; i++)
+	{
+		const char *path =
+			iceberg_column_path(arena, &layout->schema, layout->replacements[i].column->id);
+
+		if (path == NULL)
+			return ursa_out_of_memory(status);
+		if (iceberg_is_partition_name(metadata, path))
+			return refuse_replacement(path, status);
+	}
+	return true;
+}
+
+bool
 iceberg_layout_init(UrsaAllocator *arena, IcebergLayout *layout, const UrsaField *schema,
-					json_object *metadata, UrsaStatus *status)
+					const UrsaField *table, json_object *metadata, UrsaStatus *status)
 {
 	int32_t last_id = (int32_t) document_int(metadata, "last-column-id", 0);
+	ByteBuffer found;
 
 	*layout = (IcebergLayout){.last_old_id = last_id};
 	if (!field_copy(arena, schema, &layout->schema))
 		return ursa_out_of_memory(status);
+	for (int i = 0; table == NULL && i < schema->child_count; i++)
+	{
+		UrsaField *column = &layout->schema.children[i];
+
+		column->required |= column->key_position > 0 && iceberg_can_identify(column);
+	}
+
+	buffer_init(&found, arena);
+	if (table != NULL)
+		find_replacements(&layout->schema, table, &found);
+	layout->replacements = (const IcebergReplacement *) found.data;
+	layout->replacement_count = (int) (found.size / sizeof(IcebergReplacement));
 	iceberg_assign_ids(&layout->schema, &last_id);
-	return true;
+	return buffer_check(&found, status) && check_replacements(arena, layout, metadata, status);
+}
+
+/* Reads a term of the table's, and aims it at its column's replacement, if there is one. */
+static bool
+follow_term(const IcebergLayout *layout, json_object *field, LakeTerm *term)
+{
+	const UrsaField *replacement;
+
+	if (!read_term(field, term))
+		return false;
+	replacement = iceberg_replacement(layout, term->source_id);
+	if (replacement != NULL)
+		term->source_id = replacement->id;
+	return is_usable(&layout->schema, term);
+}
+
+static const UrsaField *
+replaced_source(const IcebergLayout *layout, json_object *field)
+{
+	return iceberg_replacement(layout, document_int(field, "source-id", 0));
 }
 
 static bool
@@ -72,11 +178,17 @@ follow_spec(UrsaAllocator *arena, IcebergLayout *layout, json_object *fields, Ur
 		return ursa_out_of_memory(status);
 	for (int i = 0; i < layout->partition_count; i++)
 	{
-		if (!read_usable_term(&layout->schema, document_item(fields, i), &layout->partition[i]))
-			return lake_unsupported(
-				status, "Set table.partitionBy in the policy to give the table another spec.",
-				"cannot compute the table's partition field %s",
-				document_text(document_item(fields, i)));
+		const UrsaField *replacement = replaced_source(layout, document_item(fields, i));
+
+		layout->sets_spec |= replacement != NULL;
+		if (follow_term(layout, document_item(fields, i), &layout->partition[i]))
+			continue;
+		if (replacement != NULL)
+			return refuse_replacement(replacement->name, status);
+		return lake_unsupported(
+			status, "Set table.partitionBy in the policy to give the table another spec.",
+			"cannot compute the table's partition field %s",
+			document_text(document_item(fields, i)));
 	}
 	return true;
 }
@@ -89,10 +201,12 @@ follow_order(UrsaAllocator *arena, IcebergLayout *layout, json_object *fields, U
 	if (layout->sort == NULL)
 		return ursa_out_of_memory(status);
 	for (int i = 0; i < document_length(fields); i++)
+		layout->sets_order |= replaced_source(layout, document_item(fields, i)) != NULL;
+	for (int i = 0; i < document_length(fields); i++)
 	{
 		json_object *field = document_item(fields, i);
 
-		if (!read_usable_term(&layout->schema, field, &layout->sort[i].term))
+		if (!follow_term(layout, field, &layout->sort[i].term))
 			return true;
 		layout->sort[i].descending = document_member_is(field, "direction", "desc");
 		layout->sort[i].nulls_first = document_member_is(field, "null-order", "nulls-first");

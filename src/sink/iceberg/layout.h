@@ -12,10 +12,20 @@
 #include "sink/iceberg/json.h"
 #include "sink/lake/layout.h"
 
+/* A column whose type cannot be promoted is a new one, in the place of the old. */
+typedef struct IcebergReplacement
+{
+	int32_t old_id;
+	const UrsaField *column;
+} IcebergReplacement;
+
 typedef struct IcebergLayout
 {
 	UrsaField schema;
 	int32_t last_old_id; /* the attempt adds the columns with higher IDs */
+
+	const IcebergReplacement *replacements;
+	int replacement_count;
 
 	LakeTerm *partition;
 	int partition_count;
@@ -26,9 +36,22 @@ typedef struct IcebergLayout
 	bool sets_order;
 } IcebergLayout;
 
-/* Copies the schema into an arena and numbers its new columns.  Metadata may be NULL. */
+/*
+ * Copies the schema into an arena and numbers its new columns.  "table" is the
+ * schema of the metadata; both are NULL for a new table.
+ */
 extern bool iceberg_layout_init(UrsaAllocator *arena, IcebergLayout *layout,
-								const UrsaField *schema, json_object *metadata, UrsaStatus *status);
+								const UrsaField *schema, const UrsaField *table,
+								json_object *metadata, UrsaStatus *status);
+
+/* The column that takes the place of the table's one of this ID, or NULL. */
+extern const UrsaField *iceberg_replacement(const IcebergLayout *layout, int64_t id);
+
+/* Whether a column can be one of a table's identifier fields, if it is required. */
+extern bool iceberg_can_identify(const UrsaField *column);
+
+/* Reads a field of a spec or an order.  False if we could not compute it from the schema. */
+extern bool iceberg_term_read(const UrsaField *schema, json_object *field, LakeTerm *term);
 
 /* Takes the table's partitioning and order where the policy sets none. */
 extern bool iceberg_layout_follow(UrsaAllocator *arena, IcebergLayout *layout,

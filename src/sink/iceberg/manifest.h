@@ -1,30 +1,40 @@
 /*
  * manifest.h
- *	  Writing the manifest of an attempt's data files.
+ *	  Writing a manifest.
  */
 #ifndef URSA_SINK_ICEBERG_MANIFEST_H
 #define URSA_SINK_ICEBERG_MANIFEST_H
 
-#include "format/avro/container.h"
-#include "sink/iceberg/change.h"
-#include "sink/iceberg/settings.h"
+#include "sink/iceberg/entry.h"
+#include "sink/iceberg/partition.h"
 
-/* Data files, and how they were written. */
-typedef struct IcebergFiles
+/*
+ *		init -> add* -> finish -> reset
+ */
+typedef struct IcebergManifestWriter
 {
-	const IcebergLayout *layout;
-	const IcebergSettings *settings;
-	const LakeDataFile *files;
-	int count;
-	int64_t rows;
-	int64_t bytes;
-} IcebergFiles;
+	AvroWriter avro;
+	int format_version;
+	const IcebergPartitionType *type;
+	IcebergManifest manifest; /* all but its path, once it is finished */
+	struct FieldRange *ranges;
+	ByteBuffer summaries;
+} IcebergManifestWriter;
 
-/* Initializes the writer and writes a manifest that adds the files. */
-extern void iceberg_manifest_write(const IcebergFiles *files, const IcebergChange *change,
-								   int64_t snapshot_id, AvroWriter *writer);
+/* The type must have its fields, and outlives the writer.  Reset follows even a failure. */
+extern bool iceberg_manifest_init(IcebergManifestWriter *writer, UrsaAllocator *allocator,
+								  const IcebergSnapshotHeader *snapshot,
+								  const IcebergPartitionType *type, int64_t content,
+								  UrsaStatus *status);
 
-/* Appends the files' partition summaries, as IcebergManifest has them, unless there can be none. */
-extern void iceberg_manifest_summarize(const IcebergFiles *files, ByteBuffer *out);
+extern bool iceberg_manifest_add(IcebergManifestWriter *writer, const IcebergEntry *entry,
+								 UrsaStatus *status);
+
+/* The file lasts until reset. */
+extern bool iceberg_manifest_finish(IcebergManifestWriter *writer, UrsaBytes *file,
+									UrsaStatus *status);
+
+/* Leaves it zeroed, and does nothing to one that is. */
+extern void iceberg_manifest_reset(IcebergManifestWriter *writer);
 
 #endif /* URSA_SINK_ICEBERG_MANIFEST_H */

@@ -17,6 +17,7 @@ enum
 	CONTAINS_NULL_ID = 509,
 	LOWER_BOUND_ID = 510,
 	UPPER_BOUND_ID = 511,
+	FIRST_VERSION_2_ID = 515,
 	CONTAINS_NAN_ID = 518,
 	KEY_METADATA_ID = 519,
 	FIRST_ROW_ID_ID = 520
@@ -94,49 +95,20 @@ iceberg_list_add(IcebergManifestList *list, const IcebergManifest *manifest, Urs
 	return buffer_check(&list->manifests, status);
 }
 
-static void
-write_optional_bytes(ByteBuffer *out, UrsaBytes bytes)
-{
-	if (avro_write_presence(out, bytes.data != NULL))
-		avro_write_bytes(out, bytes);
-}
-
 void
 iceberg_write_summary(ByteBuffer *out, const IcebergFieldSummary *summary)
 {
 	buffer_append_byte(out, summary->contains_null);
 	if (avro_write_presence(out, summary->knows_nan))
 		buffer_append_byte(out, summary->contains_nan);
-	write_optional_bytes(out, summary->lower_bound);
-	write_optional_bytes(out, summary->upper_bound);
-}
-
-/* Fails the input unless a value is of one of two kinds. */
-static bool
-expect(AvroInput *input, const AvroType *type, AvroKind kind, AvroKind other)
-{
-	if (type->kind != kind && type->kind != other)
-		avro_input_fail(input);
-	return !input->failed;
-}
-
-static int64_t
-read_number(AvroInput *input, const AvroType *type)
-{
-	return expect(input, type, AVRO_INT, AVRO_LONG) ? avro_read_long(input) : 0;
-}
-
-static UrsaBytes
-read_bytes(AvroInput *input, const AvroType *type)
-{
-	expect(input, type, AVRO_BYTES, AVRO_STRING);
-	return avro_read_bytes(input);
+	avro_write_optional_bytes(out, summary->lower_bound);
+	avro_write_optional_bytes(out, summary->upper_bound);
 }
 
 static bool
 read_boolean(AvroInput *input, const AvroType *type)
 {
-	return expect(input, type, AVRO_BOOLEAN, AVRO_BOOLEAN) && avro_read_boolean(input);
+	return avro_expect(input, type, AVRO_BOOLEAN) && avro_read_boolean(input);
 }
 
 static IcebergFieldSummary
@@ -144,8 +116,7 @@ read_summary(AvroInput *input, const AvroType *record)
 {
 	IcebergFieldSummary summary = {.contains_null = true};
 
-	for (int i = 0; expect(input, record, AVRO_RECORD, AVRO_RECORD) && i < record->member_count;
-		 i++)
+	for (int i = 0; avro_expect(input, record, AVRO_RECORD) && i < record->member_count; i++)
 	{
 		const AvroType *type = avro_read_branch(input, record->members[i].type);
 
@@ -159,10 +130,10 @@ read_summary(AvroInput *input, const AvroType *record)
 				summary.contains_nan = read_boolean(input, type);
 				break;
 			case LOWER_BOUND_ID:
-				summary.lower_bound = read_bytes(input, type);
+				summary.lower_bound = avro_read_bytes_of(input, type);
 				break;
 			case UPPER_BOUND_ID:
-				summary.upper_bound = read_bytes(input, type);
+				summary.upper_bound = avro_read_bytes_of(input, type);
 				break;
 			default:
 				avro_skip(input, type);
@@ -179,7 +150,7 @@ read_partitions(AvroInput *input, const AvroType *array, ByteBuffer *out)
 	int64_t left = 0;
 
 	out->size = 0;
-	while (expect(input, array, AVRO_ARRAY, AVRO_ARRAY) && avro_read_next_item(input, &left))
+	while (avro_expect(input, array, AVRO_ARRAY) && avro_read_next_item(input, &left))
 	{
 		IcebergFieldSummary summary =
 			read_summary(input, avro_read_branch(input, array->members[0].type));
@@ -203,15 +174,15 @@ read_field(Reader *reader, AvroInput *input, const AvroMember *field, IcebergMan
 	if (type->kind == AVRO_NULL)
 		return;
 	if (index < URSA_LENGTH_OF(numbers))
-		*number_in(manifest, index) = read_number(input, type);
+		*number_in(manifest, index) = avro_read_integer_of(input, type);
 	else if (field->field_id == MANIFEST_PATH_ID)
-		manifest->path = read_bytes(input, type);
+		manifest->path = avro_read_bytes_of(input, type);
 	else if (field->field_id == PARTITIONS_ID)
 		manifest->partitions = read_partitions(input, type, &reader->partitions);
 	else if (field->field_id == KEY_METADATA_ID)
-		manifest->key_metadata = read_bytes(input, type);
+		manifest->key_metadata = avro_read_bytes_of(input, type);
 	else if (field->field_id == FIRST_ROW_ID_ID)
-		manifest->first_row_id = read_number(input, type);
+		manifest->first_row_id = avro_read_integer_of(input, type);
 	else
 		avro_skip(input, type);
 }
@@ -220,7 +191,7 @@ static bool
 read_manifest(void *context, const AvroType *record, AvroInput *input, UrsaStatus *status)
 {
 	Reader *reader = context;
-	IcebergManifest manifest = {.first_row_id = ICEBERG_NO_ROW_ID};
+	IcebergManifest manifest = {.first_row_id = ICEBERG_ABSENT};
 	const char *missing;
 
 	for (size_t i = 0; i < URSA_LENGTH_OF(numbers); i++)
@@ -231,8 +202,7 @@ read_manifest(void *context, const AvroType *record, AvroInput *input, UrsaStatu
 	manifest.sequence_number = 0;
 	manifest.min_sequence_number = 0;
 
-	for (int i = 0; expect(input, record, AVRO_RECORD, AVRO_RECORD) && i < record->member_count;
-		 i++)
+	for (int i = 0; avro_expect(input, record, AVRO_RECORD) && i < record->member_count; i++)
 		read_field(reader, input, &record->members[i], &manifest);
 	if (input->failed)
 		return true;
@@ -277,8 +247,7 @@ iceberg_list_assign_row_ids(IcebergManifestList *list, int64_t first_row_id)
 	{
 		IcebergManifest *manifest = iceberg_list_item(list, i);
 
-		if (manifest->content != ICEBERG_DATA_CONTENT ||
-			manifest->first_row_id != ICEBERG_NO_ROW_ID)
+		if (manifest->content != ICEBERG_DATA_CONTENT || manifest->first_row_id != ICEBERG_ABSENT)
 			continue;
 		manifest->first_row_id = (int64_t) (first_row_id + assigned);
 		assigned += (uint64_t) manifest->added_rows + manifest->existing_rows;
@@ -286,8 +255,15 @@ iceberg_list_assign_row_ids(IcebergManifestList *list, int64_t first_row_id)
 	return (int64_t) assigned;
 }
 
+/* Version 1 has no deletes and no sequence numbers. */
+static bool
+is_written(size_t index, int format_version)
+{
+	return format_version >= ICEBERG_ROW_DELETES_VERSION || numbers[index].id < FIRST_VERSION_2_ID;
+}
+
 static void
-print_schema(ByteBuffer *out, bool has_row_ids)
+print_schema(ByteBuffer *out, int format_version)
 {
 	static const char optional[] = ",{'name':%s,'field-id':%d,'type':['null',%s],'default':null}";
 
@@ -296,8 +272,11 @@ print_schema(ByteBuffer *out, bool has_row_ids)
 				   "{'name':'manifest_path','field-id':%d,'type':'string'}",
 				   MANIFEST_PATH_ID);
 	for (size_t i = 0; i < URSA_LENGTH_OF(numbers); i++)
-		document_print(out, ",{'name':%s,'field-id':%d,'type':%s}", numbers[i].name, numbers[i].id,
-					   numbers[i].type);
+	{
+		if (is_written(i, format_version))
+			document_print(out, ",{'name':%s,'field-id':%d,'type':%s}", numbers[i].name,
+						   numbers[i].id, numbers[i].type);
+	}
 
 	document_print(out,
 				   ",{'name':'partitions','field-id':%d,'default':null,'type':['null',"
@@ -310,21 +289,25 @@ print_schema(ByteBuffer *out, bool has_row_ids)
 	document_print(out, "]}}]}");
 
 	document_print(out, optional, "key_metadata", KEY_METADATA_ID, "bytes");
-	if (has_row_ids)
+	if (format_version >= ICEBERG_ROW_LINEAGE_VERSION)
 		document_print(out, optional, "first_row_id", FIRST_ROW_ID_ID, "long");
 	document_print(out, "]}");
 }
 
 static void
-write_manifest(ByteBuffer *out, IcebergManifest *manifest, bool has_row_ids)
+write_manifest(ByteBuffer *out, IcebergManifest *manifest, int format_version)
 {
 	avro_write_bytes(out, manifest->path);
 	for (size_t i = 0; i < URSA_LENGTH_OF(numbers); i++)
-		avro_write_long(out, *number_in(manifest, i));
+	{
+		if (is_written(i, format_version))
+			avro_write_long(out, *number_in(manifest, i));
+	}
 	if (avro_write_presence(out, manifest->partitions.data != NULL))
 		buffer_append(out, manifest->partitions.data, manifest->partitions.size);
-	write_optional_bytes(out, manifest->key_metadata);
-	if (has_row_ids && avro_write_presence(out, manifest->first_row_id != ICEBERG_NO_ROW_ID))
+	avro_write_optional_bytes(out, manifest->key_metadata);
+	if (format_version >= ICEBERG_ROW_LINEAGE_VERSION &&
+		avro_write_presence(out, manifest->first_row_id != ICEBERG_ABSENT))
 		avro_write_long(out, manifest->first_row_id);
 }
 
@@ -349,14 +332,14 @@ iceberg_list_write(const IcebergManifestList *list, const IcebergSnapshotHeader 
 	for (size_t i = 0; i < URSA_LENGTH_OF(values); i++)
 		snprintf(texts[i], sizeof(texts[i]), "%" PRId64, values[i]);
 	buffer_init(&schema, list->manifests.allocator);
-	print_schema(&schema, has_row_ids);
+	print_schema(&schema, header->format_version);
 	avro_writer_init(writer, &schema, (UrsaMap){pairs, URSA_LENGTH_OF(pairs) - !has_row_ids},
 					 false);
 	buffer_reset(&schema);
 
 	for (int i = iceberg_list_count(list) - 1; i >= 0; i--)
 	{
-		write_manifest(&writer->block, iceberg_list_item(list, i), has_row_ids);
+		write_manifest(&writer->block, iceberg_list_item(list, i), header->format_version);
 		avro_writer_end_record(writer);
 	}
 }

@@ -8,13 +8,16 @@
 #include "base/memory.h"
 #include "format/avro/container.h"
 
-#define ICEBERG_DATA_CONTENT 0
-#define ICEBERG_NO_ROW_ID	 (-1)
+#define ICEBERG_DATA_CONTENT   0
+#define ICEBERG_DELETE_CONTENT 1
+
+/* A number that is null. */
+#define ICEBERG_ABSENT (-1)
 
 /* The specification's manifest_file. */
 typedef struct IcebergManifest
 {
-	UrsaBytes path;
+	UrsaBytes path; /* in a list, a zero byte follows */
 	int64_t length;
 	int64_t spec_id;
 	int64_t content;
@@ -57,6 +60,12 @@ typedef struct IcebergSnapshotHeader
 	int64_t sequence_number;
 	int64_t first_row_id;
 } IcebergSnapshotHeader;
+
+static inline int64_t
+iceberg_live_files(const IcebergManifest *manifest)
+{
+	return (int64_t) ((uint64_t) manifest->added_files + manifest->existing_files);
+}
 
 static inline int
 iceberg_list_count(const IcebergManifestList *list)

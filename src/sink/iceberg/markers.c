@@ -10,10 +10,10 @@
 
 #include <stdlib.h>
 
-#include "sink/iceberg/metadata.h"
 #include "sink/lake/errors.h"
 
 #define MARKERS_VERSION 1
+#define ROLLED_BACK_KEY "rolled-back"
 
 /* A walk from the current snapshot back through its ancestors. */
 typedef struct Ancestry
@@ -76,9 +76,14 @@ starts_afresh(json_object *snapshot)
 }
 
 static bool
-is_rolled_back(json_object *metadata, int64_t id, int64_t sequence_number)
+is_rolled_back(json_object *metadata, json_object *markers)
 {
+	int64_t id = document_int(markers, "snapshot-id", 0);
+	int64_t sequence_number = document_int(markers, "sequence-number", 0);
 	json_object *oldest = NULL;
+
+	if (document_bool(markers, ROLLED_BACK_KEY, false))
+		return true;
 
 	for (Ancestry walk = ancestry_start(metadata); walk.snapshot != NULL; ancestry_step(&walk))
 	{
@@ -86,11 +91,13 @@ is_rolled_back(json_object *metadata, int64_t id, int64_t sequence_number)
 		if (document_int(oldest, "snapshot-id", ICEBERG_NO_SNAPSHOT) == id ||
 			parent_id(oldest) == id)
 			return false;
-		if (document_int(oldest, "sequence-number", 0) <= sequence_number)
+		if (sequence_number > 0 && document_int(oldest, "sequence-number", 0) <= sequence_number)
 			return true;
 	}
 	if (oldest == NULL || starts_afresh(oldest))
 		return true;
+	if (sequence_number == 0)
+		return document_int(oldest, "timestamp-ms", 0) < document_int(markers, "timestamp-ms", 0);
 
 	/* The rest has expired.  Only the very next snapshot must have had ours as its parent. */
 	return parent_id(oldest) != ICEBERG_NO_SNAPSHOT &&
@@ -163,9 +170,7 @@ iceberg_markers_read(UrsaAllocator *arena, json_object *metadata, const char *ke
 	const char *text = iceberg_property(metadata, key);
 	json_object *document = text != NULL ? document_parse(bytes_of_text(text)) : NULL;
 	bool ok = text == NULL || read_document(arena, document, key, state, status);
-	bool rolled_back = ok && text != NULL &&
-					   is_rolled_back(metadata, document_int(document, "snapshot-id", 0),
-									  document_int(document, "sequence-number", 0));
+	bool rolled_back = ok && text != NULL && is_rolled_back(metadata, document);
 
 	json_object_put(document);
 	state->history = rolled_back ? URSA_HISTORY_ROLLED_BACK : URSA_HISTORY_INTACT;
@@ -196,13 +201,16 @@ moves_lane(const UrsaAttempt *attempt, int32_t lane)
 
 void
 iceberg_markers_print(ByteBuffer *out, const UrsaTableState *state, const UrsaAttempt *attempt,
-					  int64_t snapshot_id, int64_t sequence_number)
+					  IcebergPlace place)
 {
 	static const char group[] = ",{'id':%s,'epoch':%l,'next-offsets':{";
 	const UrsaMarker *last = NULL;
 
-	document_print(out, "{'version':%d,'snapshot-id':%l,'sequence-number':%l,'attempts':[",
-				   MARKERS_VERSION, snapshot_id, sequence_number);
+	document_print(out, "{'version':%d,'snapshot-id':%l,'sequence-number':%l", MARKERS_VERSION,
+				   place.snapshot_id, place.sequence_number);
+	if (place.sequence_number == 0)
+		document_print(out, ",'timestamp-ms':%l", place.timestamp);
+	document_print(out, ",'attempts':[");
 	document_print(out, group, attempt->id, attempt->epoch);
 	for (int i = 0; i < attempt->task_count; i++)
 		document_print(out, ",'%d':%l", attempt->tasks[i].lane, attempt->tasks[i].end);
@@ -224,4 +232,38 @@ iceberg_markers_print(ByteBuffer *out, const UrsaTableState *state, const UrsaAt
 		last = marker;
 	}
 	document_print(out, "}}]}");
+}
+
+static void
+print_rollback(ByteBuffer *out, json_object *metadata, const char *key)
+{
+	const char *text = iceberg_property(metadata, key);
+	json_object *markers = text != NULL ? document_parse(bytes_of_text(text)) : NULL;
+
+	if (document_int(markers, "version", 0) == MARKERS_VERSION &&
+		!document_bool(markers, ROLLED_BACK_KEY, false) && is_rolled_back(metadata, markers))
+	{
+		text = document_put(markers, ROLLED_BACK_KEY, json_object_new_boolean(true))
+				   ? document_text(markers)
+				   : NULL;
+		out->failed |= text == NULL;
+		document_print(out, ",%s:%s", key, text);
+	}
+	json_object_put(markers);
+}
+
+void
+iceberg_markers_print_rollbacks(ByteBuffer *out, json_object *metadata, const char *except)
+{
+	json_object *properties = document_object(metadata, "properties");
+	struct json_object_iter member;
+
+	if (properties == NULL)
+		return;
+	json_object_object_foreachC(properties, member)
+	{
+		if (strncmp(member.key, ICEBERG_MARKERS_PREFIX, strlen(ICEBERG_MARKERS_PREFIX)) == 0 &&
+			(except == NULL || strcmp(member.key, except) != 0))
+			print_rollback(out, metadata, member.key);
+	}
 }

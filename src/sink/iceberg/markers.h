@@ -5,11 +5,8 @@
 #ifndef URSA_SINK_ICEBERG_MARKERS_H
 #define URSA_SINK_ICEBERG_MARKERS_H
 
-#include "sink/iceberg/json.h"
+#include "sink/iceberg/metadata.h"
 #include "ursa_mat/sink.h"
-
-/* Every table property and summary key of ours starts with this. */
-#define ICEBERG_OWN_PREFIX "ursa_mat."
 
 /* The key in a snapshot's summary that names the attempt which made it. */
 #define ICEBERG_ATTEMPT_KEY ICEBERG_OWN_PREFIX "attempt"
@@ -17,13 +14,27 @@
 /* The stream's UUID follows. */
 #define ICEBERG_MARKERS_PREFIX ICEBERG_OWN_PREFIX "stream."
 
+/* A snapshot's place in history.  Version 1 has only the time to go by. */
+typedef struct IcebergPlace
+{
+	int64_t snapshot_id;
+	int64_t sequence_number;
+	int64_t timestamp;
+} IcebergPlace;
+
 /* Sets the state's history and markers, which go into an arena.  Metadata may be NULL. */
 extern bool iceberg_markers_read(UrsaAllocator *arena, json_object *metadata, const char *key,
 								 UrsaTableState *state, UrsaStatus *status);
 
 /* Appends the state's markers, overlaid with the attempt's, as a snapshot will store them. */
 extern void iceberg_markers_print(ByteBuffer *out, const UrsaTableState *state,
-								  const UrsaAttempt *attempt, int64_t snapshot_id,
-								  int64_t sequence_number);
+								  const UrsaAttempt *attempt, IcebergPlace place);
+
+/*
+ * Expiry would destroy the proof that a stream's last commit was rolled back.  So this
+ * appends, as members, properties that say so.  It passes over one key, which may be NULL.
+ */
+extern void iceberg_markers_print_rollbacks(ByteBuffer *out, json_object *metadata,
+											const char *except);
 
 #endif /* URSA_SINK_ICEBERG_MARKERS_H */

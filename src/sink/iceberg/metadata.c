@@ -5,6 +5,7 @@
 #include "sink/iceberg/metadata.h"
 
 #include <inttypes.h>
+#include <strings.h>
 
 #include "base/memory.h"
 #include "sink/iceberg/schema.h"
@@ -30,6 +31,12 @@ json_object *
 iceberg_default_spec(json_object *metadata)
 {
 	return selected(metadata, "partition-specs", "spec-id", "default-spec-id");
+}
+
+json_object *
+iceberg_spec(json_object *metadata, int64_t id)
+{
+	return iceberg_find_id(document_array(metadata, "partition-specs"), "spec-id", id);
 }
 
 json_object *
@@ -65,6 +72,23 @@ iceberg_property(json_object *metadata, const char *key)
 	return document_string(document_object(metadata, "properties"), key);
 }
 
+bool
+iceberg_flag(json_object *metadata, const char *key, bool fallback)
+{
+	const char *value = iceberg_property(metadata, key);
+
+	return value != NULL ? strcasecmp(value, "true") == 0 : fallback;
+}
+
+bool
+iceberg_is_own_snapshot(json_object *snapshot)
+{
+	json_object *summary = document_object(snapshot, "summary");
+
+	return document_member_is(summary, "engine-name", ICEBERG_ENGINE_NAME) &&
+		   document_string(summary, "source-snapshot-id") == NULL;
+}
+
 int
 iceberg_format_version(json_object *metadata)
 {
@@ -94,7 +118,8 @@ faulty_member(json_object *metadata)
 		return "last-column-id";
 	if (!has_count(metadata, "last-partition-id", INT32_MAX))
 		return "last-partition-id";
-	if (!has_count(metadata, "last-sequence-number", INT64_MAX))
+	if (iceberg_format_version(metadata) >= ICEBERG_ROW_DELETES_VERSION &&
+		!has_count(metadata, "last-sequence-number", INT64_MAX))
 		return "last-sequence-number";
 	if (iceberg_format_version(metadata) >= ICEBERG_ROW_LINEAGE_VERSION &&
 		!has_count(metadata, "next-row-id", INT64_MAX))
@@ -118,10 +143,10 @@ iceberg_metadata_check(json_object *metadata, UrsaStatus *status)
 
 	if (version < 1)
 		return lake_corrupt(status, "table metadata is not JSON with a \"format-version\"");
-	if (version < ICEBERG_DEFAULT_VERSION || version > ICEBERG_ROW_LINEAGE_VERSION)
-		return lake_unsupported(
-			status, "Use a table of format version 2 or 3. Another engine can upgrade version 1.",
-			"cannot write to an Iceberg table of format version %" PRId64, version);
+	if (version > ICEBERG_ROW_LINEAGE_VERSION)
+		return lake_unsupported(status, "Use a table of format version 1, 2 or 3.",
+								"cannot write to an Iceberg table of format version %" PRId64,
+								version);
 	if (iceberg_property(metadata, "encryption.key-id") != NULL)
 		return lake_unsupported(status, "Use a table without the property encryption.key-id.",
 								"cannot write to an encrypted Iceberg table");
@@ -193,8 +218,7 @@ after_snapshot(UrsaAllocator *allocator, json_object *metadata, json_object *sna
 	if (first_row_id >= 0 &&
 		!raise_to(metadata, "next-row-id", first_row_id + document_int(snapshot, "added-rows", 0)))
 		return false;
-	return raise_to(metadata, "last-updated-ms", document_int(snapshot, "timestamp-ms", 0)) &&
-		   raise_to(metadata, "last-sequence-number", document_int(snapshot, "sequence-number", 0));
+	return raise_to(metadata, "last-sequence-number", document_int(snapshot, "sequence-number", 0));
 }
 
 static bool
@@ -225,6 +249,38 @@ set_main(UrsaAllocator *allocator, json_object *metadata, json_object *id)
 									  document_int(metadata, "last-updated-ms", 0), id));
 }
 
+/* The place of the last item that is about a snapshot, or -1. */
+static int
+last_mention(json_object *array, int64_t id)
+{
+	int at = document_length(array) - 1;
+
+	while (at >= 0 && document_int(document_item(array, at), "snapshot-id", ~id) != id)
+		at--;
+	return at;
+}
+
+/* The log loses all up to the snapshot, since a gap in it would misanswer a query by time. */
+static bool
+remove_snapshots(UrsaAllocator *allocator, json_object *metadata, json_object *ids)
+{
+	json_object *snapshots = document_array(metadata, "snapshots");
+	json_object *log = document_array(metadata, "snapshot-log");
+
+	for (int i = 0; i < document_length(ids); i++)
+	{
+		int64_t id = json_object_get_int64(document_item(ids, i));
+		int listed = last_mention(snapshots, id);
+		int logged = last_mention(log, id);
+
+		if (listed >= 0)
+			json_object_array_del_idx(snapshots, listed, 1);
+		if (logged >= 0)
+			json_object_array_del_idx(log, 0, logged + 1);
+	}
+	return true;
+}
+
 /* Most updates store their one argument in a member, or add it to a list. */
 typedef struct UpdateKind
 {
@@ -248,6 +304,7 @@ static const UpdateKind update_kinds[] = {
 	{"add-snapshot", "snapshot", .list = "snapshots", .then = after_snapshot},
 	{"set-snapshot-ref", "snapshot-id", .member = "current-snapshot-id", .then = set_main},
 	{"set-properties", "updates", .then = set_properties},
+	{"remove-snapshots", "snapshot-ids", .then = remove_snapshots},
 };
 
 /* An update selects what the one before it added by the ID -1. */
@@ -271,12 +328,30 @@ find_update_kind(json_object *update)
 	return NULL;
 }
 
+/* Version 1 repeats the current schema and spec, and has no sequence numbers. */
+static bool
+suit_version(json_object *metadata)
+{
+	if (iceberg_format_version(metadata) >= ICEBERG_ROW_DELETES_VERSION)
+	{
+		json_object_object_del(metadata, "schema");
+		json_object_object_del(metadata, "partition-spec");
+		return true;
+	}
+	json_object_object_del(metadata, "last-sequence-number");
+	return document_put(metadata, "schema", json_object_get(iceberg_current_schema(metadata))) &&
+		   document_put(metadata, "partition-spec",
+						json_object_get(document_array(iceberg_default_spec(metadata), "fields")));
+}
+
 bool
 iceberg_metadata_apply(UrsaAllocator *allocator, json_object *metadata, json_object *updates,
-					   UrsaStatus *status)
+					   int64_t timestamp, UrsaStatus *status)
 {
 	json_object *argument = NULL;
 
+	if (!raise_to(metadata, "last-updated-ms", timestamp))
+		return ursa_out_of_memory(status);
 	for (int i = 0; i < document_length(updates); i++)
 	{
 		json_object *update = document_item(updates, i);
@@ -294,5 +369,5 @@ iceberg_metadata_apply(UrsaAllocator *allocator, json_object *metadata, json_obj
 			(kind->then && !kind->then(allocator, metadata, argument)))
 			return ursa_out_of_memory(status);
 	}
-	return true;
+	return suit_version(metadata) || ursa_out_of_memory(status);
 }

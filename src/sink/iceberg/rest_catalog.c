@@ -126,7 +126,7 @@ hold(RestCatalog *self, json_object *result, UrsaStatus *status)
 {
 	const char *location = document_string(result, "metadata-location");
 
-	iceberg_catalog_forget(&self->catalog, self->allocator);
+	iceberg_catalog_forget(&self->catalog);
 	if (!iceberg_metadata_check(metadata_in(result), status))
 		return false;
 	self->catalog.metadata = json_object_get(metadata_in(result));
@@ -143,7 +143,7 @@ load(IcebergCatalog *catalog, bool adopt, UrsaStatus *status)
 	json_object *result;
 	bool ok;
 
-	iceberg_catalog_forget(catalog, self->allocator);
+	iceberg_catalog_forget(catalog);
 	ok = fetch_table(self, &result, status);
 	if (result != NULL)
 	{
@@ -422,7 +422,7 @@ close_catalog(IcebergCatalog *catalog)
 {
 	RestCatalog *self = (RestCatalog *) catalog;
 
-	iceberg_catalog_forget(catalog, self->allocator);
+	iceberg_catalog_forget(catalog);
 	close_stores(self);
 	json_object_put(self->loaded);
 	rest_client_close(&self->client);
@@ -441,7 +441,8 @@ iceberg_rest_catalog(const UrsaRuntime *runtime, const UrsaCatalog *record, Ursa
 		return NULL;
 	}
 	*self = (RestCatalog){
-		.catalog = {.load = load,
+		.catalog = {.runtime = runtime,
+					.load = load,
 					.stage = stage,
 					.commit = commit,
 					.store = store_for,

@@ -5,6 +5,7 @@
 #include "sink/iceberg/schema.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/memory.h"
 #include "format/schema.h"
@@ -13,12 +14,14 @@
 #include "sink/lake/errors.h"
 
 #define SOURCE_NAME_PROPERTY "ursa_mat.source-name.%d"
+#define KEY_PROPERTY		 ICEBERG_OWN_PREFIX "key"
 #define KEY_SIZE			 48
 
 typedef struct Reader
 {
 	UrsaAllocator *arena;
-	json_object *metadata;
+	json_object *metadata; /* may be NULL */
+	const char *default_key;
 	UrsaStatus *status;
 } Reader;
 
@@ -73,7 +76,7 @@ read_child(Reader *reader, json_object *type, const UrsaField *parent, int index
 		snprintf(required_key, sizeof(required_key), "%s-required", key);
 	}
 	id = document_int(holder, id_key, 0);
-	if (id < 1 || id > document_int(reader->metadata, "last-column-id", 0))
+	if (id < 1 || id > document_int(reader->metadata, "last-column-id", ICEBERG_MAX_FIELD_ID))
 		return lake_corrupt(reader->status, "a column of the table has no valid field ID");
 
 	child->id = (int32_t) id;
@@ -82,7 +85,7 @@ read_child(Reader *reader, json_object *type, const UrsaField *parent, int index
 	return (!in_struct || read_name(reader, holder, child)) &&
 		   read_type(reader, json_object_object_get(holder, key), child, depth + 1) &&
 		   (!in_struct ||
-			iceberg_read_default(reader->arena, json_object_object_get(holder, "write-default"),
+			iceberg_read_default(reader->arena, json_object_object_get(holder, reader->default_key),
 								 child, reader->status));
 }
 
@@ -153,15 +156,29 @@ read_type(Reader *reader, json_object *type, UrsaField *field, int depth)
 	return true;
 }
 
+static bool
+read_root(Reader *reader, json_object *json, UrsaField *schema)
+{
+	*schema = (UrsaField){.name = "", .type = URSA_TYPE_STRUCT, .required = true};
+	return read_children(reader, json, schema, document_length(document_array(json, "fields")), 0);
+}
+
+bool
+iceberg_schema_read_version(UrsaAllocator *arena, json_object *json, UrsaField *schema,
+							UrsaStatus *status)
+{
+	Reader reader = {arena, NULL, "initial-default", status};
+
+	return read_root(&reader, json, schema);
+}
+
 bool
 iceberg_schema_read(UrsaAllocator *arena, json_object *metadata, UrsaField *schema,
 					UrsaStatus *status)
 {
-	Reader reader = {arena, metadata, status};
-	json_object *json = iceberg_current_schema(metadata);
+	Reader reader = {arena, metadata, "write-default", status};
 
-	*schema = (UrsaField){.name = "", .type = URSA_TYPE_STRUCT, .required = true};
-	if (!read_children(&reader, json, schema, document_length(document_array(json, "fields")), 0))
+	if (!read_root(&reader, iceberg_current_schema(metadata), schema))
 		return false;
 	for (int i = 0; i < schema->child_count; i++)
 	{
@@ -171,6 +188,103 @@ iceberg_schema_read(UrsaAllocator *arena, json_object *metadata, UrsaField *sche
 									schema->children[i].name);
 	}
 	return true;
+}
+
+/* Identifier fields would not do: they have no order, and cannot be optional. */
+void
+iceberg_read_key(json_object *metadata, UrsaField *schema)
+{
+	const char *at = iceberg_property(metadata, KEY_PROPERTY);
+
+	for (int position = 1; at != NULL; position++)
+	{
+		char *end;
+		long id = strtol(at, &end, 10);
+		int index = 0;
+
+		while (index < schema->child_count && schema->children[index].id != id)
+			index++;
+		if (index == schema->child_count)
+			break;
+		schema->children[index].key_position = position;
+		if (*end != ',')
+			return;
+		at = end + 1;
+	}
+
+	/* A key that has lost a column is no key. */
+	for (int i = 0; i < schema->child_count; i++)
+		schema->children[i].key_position = 0;
+}
+
+void
+iceberg_print_key(ByteBuffer *out, const UrsaField *schema, json_object *metadata)
+{
+	ByteBuffer ids;
+	bool found = true;
+
+	buffer_init(&ids, out->allocator);
+	for (int position = 1; found; position++)
+	{
+		found = false;
+		for (int i = 0; i < schema->child_count && !found; i++)
+		{
+			found = schema->children[i].key_position == position;
+			if (found)
+				document_print(&ids, ",%d", schema->children[i].id);
+		}
+	}
+	if (ids.size > 0 && !document_member_is(document_object(metadata, "properties"), KEY_PROPERTY,
+											buffer_text(&ids)))
+		document_print(out, ",%s:%s", KEY_PROPERTY, buffer_text(&ids));
+	out->failed |= ids.failed;
+	buffer_reset(&ids);
+}
+
+const UrsaField *
+iceberg_with_lineage(UrsaAllocator *arena, const UrsaField *schema)
+{
+	static const UrsaField lineage[] = {
+		{.name = "_row_id", .type = URSA_TYPE_LONG, .id = ICEBERG_ROW_ID_FIELD},
+		{.name = "_last_updated_sequence_number",
+		 .type = URSA_TYPE_LONG,
+		 .id = ICEBERG_ROW_SEQUENCE_FIELD},
+	};
+	size_t size = schema->child_count * sizeof(UrsaField);
+	UrsaField *wider;
+
+	for (size_t i = 0; i < URSA_LENGTH_OF(lineage); i++)
+	{
+		if (schema_find_path(schema, lineage[i].name) != NULL)
+			return schema;
+	}
+	wider = ursa_alloc(arena, sizeof(UrsaField) + size + sizeof(lineage));
+	if (wider == NULL)
+		return NULL;
+	*wider = *schema;
+	wider->children = memcpy(wider + 1, schema->children, size);
+	memcpy(wider->children + schema->child_count, lineage, sizeof(lineage));
+	wider->child_count += URSA_LENGTH_OF(lineage);
+	return wider;
+}
+
+bool
+iceberg_reads_as(const UrsaField *stored, const UrsaField *read)
+{
+	return field_same_type(stored, read) || field_is_promotion(stored, read);
+}
+
+const UrsaField *
+iceberg_child_with_id(const UrsaField *parent, int32_t id, int likely)
+{
+	for (int i = 0; i < parent->child_count; i++)
+	{
+		const UrsaField *child = &parent->children[(likely + i) % parent->child_count];
+
+		if (child->id == id)
+			return child;
+	}
+	return NULL;
 }
 
 void

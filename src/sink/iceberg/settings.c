@@ -13,10 +13,10 @@
 #include "format/schema.h"
 #include "io/storage.h"
 #include "sink/iceberg/metadata.h"
+#include "sink/iceberg/schema.h"
 
 #define CODEC_KEY		   "write.parquet.compression-codec"
 #define LEVEL_KEY		   "write.parquet.compression-level"
-#define FILE_SIZE_KEY	   "write.target-file-size-bytes"
 #define ROW_GROUP_SIZE_KEY "write.parquet.row-group-size-bytes"
 #define PAGE_SIZE_KEY	   "write.parquet.page-size-bytes"
 #define DEFAULT_MODE_KEY   "write.metadata.metrics.default"
@@ -25,6 +25,9 @@
 
 #define DEFAULT_BOUND_LENGTH 16
 #define DEFAULT_MAX_INFERRED 100
+
+static const char *const write_mode_keys[] = {"write.delete.mode", "write.update.mode",
+											  "write.merge.mode"};
 
 typedef struct Source
 {
@@ -90,7 +93,7 @@ iceberg_property_is_usable(const char *key, const char *value)
 
 	if (strcmp(key, CODEC_KEY) == 0)
 		return lake_parse_codec(value) != URSA_COMPRESSION_UNSET;
-	if (strcmp(key, FILE_SIZE_KEY) == 0 || strcmp(key, ROW_GROUP_SIZE_KEY) == 0 ||
+	if (strcmp(key, ICEBERG_FILE_SIZE_KEY) == 0 || strcmp(key, ROW_GROUP_SIZE_KEY) == 0 ||
 		strcmp(key, PAGE_SIZE_KEY) == 0)
 		return parse_size(value) > 0;
 	if (strcmp(key, LEVEL_KEY) == 0 || strcmp(key, MAX_INFERRED_KEY) == 0 ||
@@ -99,8 +102,14 @@ iceberg_property_is_usable(const char *key, const char *value)
 	if (strcmp(key, DEFAULT_MODE_KEY) == 0 ||
 		strncmp(key, COLUMN_MODE_PREFIX, strlen(COLUMN_MODE_PREFIX)) == 0)
 		return parse_mode(value, &mode);
+	for (size_t i = 0; i < URSA_LENGTH_OF(write_mode_keys); i++)
+	{
+		if (strcmp(key, write_mode_keys[i]) == 0)
+			return strcasecmp(value, "copy-on-write") == 0 ||
+				   strcasecmp(value, "merge-on-read") == 0;
+	}
 	if (strcmp(key, "format-version") == 0)
-		return strcmp(value, "2") == 0 || strcmp(value, "3") == 0;
+		return strcmp(value, "1") == 0 || strcmp(value, "2") == 0 || strcmp(value, "3") == 0;
 	return true;
 }
 
@@ -134,7 +143,7 @@ add_modes(ModeWalk *walk, const UrsaField *parent)
 
 		walk->key.size = prefix_size;
 		buffer_append_text(&walk->key, child->name);
-		if (!type_is_nested(child->type))
+		if (!type_is_nested(child->type) && child->id <= ICEBERG_MAX_FIELD_ID)
 			add_leaf_mode(walk, child);
 		buffer_append_byte(&walk->key, '.');
 		add_modes(walk, child);
@@ -180,12 +189,31 @@ read_modes(UrsaAllocator *arena, IcebergSettings *settings, Source source,
 	return true;
 }
 
+/* Iceberg's own default is copy-on-write, which would not keep up with a stream. */
+static bool
+asks_for_copy_on_write(Source source)
+{
+	for (size_t i = 0; i < URSA_LENGTH_OF(write_mode_keys); i++)
+	{
+		const char *mode = setting(source, write_mode_keys[i]);
+
+		if (mode != NULL && strcasecmp(mode, "copy-on-write") == 0)
+			return true;
+	}
+	return false;
+}
+
 bool
 iceberg_settings_read(UrsaAllocator *arena, IcebergSettings *settings, json_object *metadata,
 					  const UrsaPolicy *policy, const IcebergLayout *layout, UrsaStatus *status)
 {
 	Source source = {metadata, policy};
 	LakeWriterOptions *writer = &settings->writer;
+	int64_t version = iceberg_format_version(metadata);
+
+	ursa_parse_integer(ursa_map_get(policy->table_properties, "format-version"), &version);
+	settings->copy_on_write =
+		version < ICEBERG_ROW_DELETES_VERSION || asks_for_copy_on_write(source);
 
 	*writer = (LakeWriterOptions){
 		.schema = &layout->schema,
@@ -194,7 +222,7 @@ iceberg_settings_read(UrsaAllocator *arena, IcebergSettings *settings, json_obje
 		.sort_fields = layout->sort,
 		.sort_field_count = layout->sort_count,
 		.compression = lake_parse_codec(setting(source, CODEC_KEY)),
-		.target_file_size = parse_size(setting(source, FILE_SIZE_KEY)),
+		.target_file_size = parse_size(setting(source, ICEBERG_FILE_SIZE_KEY)),
 		.row_group_size = parse_size(setting(source, ROW_GROUP_SIZE_KEY)),
 		.page_size = parse_size(setting(source, PAGE_SIZE_KEY)),
 	};

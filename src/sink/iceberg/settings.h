@@ -7,6 +7,8 @@
 
 #include "sink/iceberg/layout.h"
 
+#define ICEBERG_FILE_SIZE_KEY "write.target-file-size-bytes"
+
 /* A column's metrics mode is the length of its bounds, or one of these. */
 #define ICEBERG_METRICS_NONE   (-1)
 #define ICEBERG_METRICS_COUNTS 0
@@ -22,6 +24,7 @@ typedef struct IcebergSettings
 	LakeWriterOptions writer;  /* lacks the store and the prefix */
 	IcebergMetricsMode *modes; /* of the leaf columns, by rising ID */
 	int mode_count;
+	bool copy_on_write;
 } IcebergSettings;
 
 /* A value in the table that we cannot use counts as unset.  The layout must stay in place. */

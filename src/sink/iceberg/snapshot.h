@@ -1,35 +1,22 @@
 /*
  * snapshot.h
- *	  Adding a snapshot that appends an attempt's files and stores its markers.
+ *	  Adding a snapshot to a change.
  */
 #ifndef URSA_SINK_ICEBERG_SNAPSHOT_H
 #define URSA_SINK_ICEBERG_SNAPSHOT_H
 
-#include "sink/iceberg/catalog.h"
-#include "sink/iceberg/manifest.h"
-#include "sink/iceberg/manifest_list.h"
+#include "sink/iceberg/tree.h"
 
-/* The manifest list that was last written, which the next snapshot most likely builds on. */
-typedef struct IcebergListCache
+/* Where a snapshot's markers come from. */
+typedef struct IcebergMarkers
 {
-	IcebergManifestList list;
-	const char *uri; /* NULL while the list is no file's */
-} IcebergListCache;
-
-typedef struct IcebergAppend
-{
-	const IcebergFiles *files;
-	int64_t snapshot_id;
-	const char *prefix; /* of the URIs of the manifest and its list */
-
-	const UrsaAttempt *attempt; /* NULL to store no markers */
+	const char *key;
 	const UrsaTableState *state;
-	const char *markers_key;
-} IcebergAppend;
+} IcebergMarkers;
 
-/* Writes a manifest and a manifest list, and adds the snapshot to a planned change. */
-extern bool iceberg_snapshot_append(IcebergChange *change, IcebergCatalog *catalog,
-									IcebergListCache *cache, const IcebergAppend *append,
-									UrsaStatus *status);
+/* Writes the snapshot's files, and adds it to a planned change with its attempt's markers. */
+extern bool iceberg_snapshot_add(IcebergChange *change, IcebergInventory *inventory,
+								 const IcebergEdit *edit, IcebergMarkers markers,
+								 UrsaStatus *status);
 
 #endif /* URSA_SINK_ICEBERG_SNAPSHOT_H */

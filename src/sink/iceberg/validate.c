@@ -7,12 +7,12 @@
 #include <strings.h>
 
 #include "base/memory.h"
-#include "sink/iceberg/markers.h"
 #include "sink/iceberg/metadata.h"
 #include "sink/iceberg/rest_client.h"
 #include "sink/iceberg/settings.h"
 #include "sink/lake/errors.h"
 #include "sink/lake/location.h"
+#include "sink/lake/retention.h"
 
 /* Iceberg keeps these in the metadata itself, or they ask for what we cannot write. */
 static const char *const reserved_properties[] = {
@@ -56,7 +56,8 @@ validate_properties(const UrsaCatalog *catalog, UrsaMap properties, UrsaStatus *
 	{
 		const UrsaPair *pair = &properties.pairs[i];
 
-		if (strncmp(pair->key, ICEBERG_OWN_PREFIX, strlen(ICEBERG_OWN_PREFIX)) == 0 ||
+		if ((strncmp(pair->key, ICEBERG_OWN_PREFIX, strlen(ICEBERG_OWN_PREFIX)) == 0 &&
+			 !lake_is_setting(pair->key)) ||
 			is_listed(reserved_properties, URSA_LENGTH_OF(reserved_properties), pair->key))
 			return lake_invalid(status, "Remove the property.", "table property \"%s\" is reserved",
 								pair->key);
@@ -91,37 +92,14 @@ iceberg_validate_catalog(const UrsaCatalog *catalog, UrsaStatus *status)
 }
 
 static bool
-refuse_field(const char *field, UrsaStatus *status)
-{
-	return lake_unsupported(status, "Remove it from the policy.",
-							"the Iceberg sink cannot apply %s", field);
-}
-
-static bool
-validate_mode(const UrsaPolicy *policy, UrsaStatus *status)
+validate_evolutions(const UrsaPolicy *policy, UrsaStatus *status)
 {
 	UrsaEvolutionSet unsupported = policy->evolution_granted & ~ICEBERG_EVOLUTIONS;
 
-	if (policy->write_mode != URSA_MODE_APPEND)
-		return lake_unsupported(status, "Use APPEND.",
-								"the Iceberg sink cannot apply framework.writeMode %s",
-								policy->write_mode == URSA_MODE_CDC ? "CDC" : "UPSERT");
-	if (policy->primary_key_count > 0)
-		return refuse_field("primaryKey", status);
-	if (policy->snapshot_retention_ms.is_set)
-		return refuse_field("table.retention.snapshotRetentionMs", status);
-	if (policy->max_snapshots.is_set)
-		return refuse_field("table.retention.maxSnapshots", status);
-	if (policy->row_retention_ms.is_set)
-		return refuse_field("table.retention.rowRetentionMs", status);
-	if (unsupported != 0)
-		return lake_unsupported(status, "Remove it from the policy, or set it to false.",
-								"the Iceberg sink cannot apply evolution.%s",
-								ursa_evolution_name(unsupported & -unsupported));
-	if (policy->target_file_size.is_set && policy->target_file_size.value <= 0)
-		return lake_invalid(status, "Give a number of bytes, such as 134217728.",
-							"table.targetFileSizeBytes must be above zero");
-	return true;
+	return unsupported == 0 ||
+		   lake_unsupported(status, "Remove it from the policy, or set it to false.",
+							"the Iceberg sink cannot apply evolution.%s",
+							ursa_evolution_name(unsupported & -unsupported));
 }
 
 /* In a URL these would name something else. */
@@ -152,7 +130,7 @@ iceberg_validate(UrsaAllocator *allocator, const UrsaResolved *resolved, UrsaSta
 								"a policy cannot set table property \"%s\"",
 								properties.pairs[i].key);
 	}
-	return validate_mode(resolved->policy, status) &&
+	return lake_validate(resolved, status) && validate_evolutions(resolved->policy, status) &&
 		   lake_validate_partitioning(resolved->policy, status) &&
 		   validate_properties(resolved->catalog, properties, status) &&
 		   iceberg_validate_catalog(resolved->catalog, status) &&

@@ -23,22 +23,9 @@ iceberg_parse_version(const char *uri, IcebergVersion *version)
 	return strcmp(end, ICEBERG_VERSION_SUFFIX) == 0 && version->number < INT64_MAX;
 }
 
-/* The log of a table that was copied here names the original's files. */
-static bool
-is_older_sibling(const char *uri, const char *newer_uri)
-{
-	IcebergVersion version;
-	IcebergVersion newer;
-
-	return uri != NULL && iceberg_parse_version(uri, &version) &&
-		   iceberg_parse_version(newer_uri, &newer) && version.number < newer.number &&
-		   version.directory_length == newer.directory_length &&
-		   strncmp(uri, newer_uri, newer.directory_length) == 0;
-}
-
 bool
-iceberg_log_version(json_object *metadata, const char *previous, int64_t timestamp,
-					ByteBuffer *dropped)
+iceberg_log_version(UrsaAllocator *allocator, json_object *metadata, const char *previous,
+					int64_t timestamp)
 {
 	json_object *log = document_array(metadata, "metadata-log");
 	int64_t limit;
@@ -48,23 +35,12 @@ iceberg_log_version(json_object *metadata, const char *previous, int64_t timesta
 		return false;
 	if (previous == NULL)
 		return true;
-	if (!document_push(log,
-					   document_build(dropped->allocator, "{'timestamp-ms':%l,'metadata-file':%s}",
-									  timestamp, previous)))
+	if (!document_push(log, document_build(allocator, "{'timestamp-ms':%l,'metadata-file':%s}",
+										   timestamp, previous)))
 		return false;
 
 	if (!ursa_parse_integer(iceberg_property(metadata, ICEBERG_PREVIOUS_VERSIONS_KEY), &limit))
 		limit = DEFAULT_PREVIOUS_VERSIONS;
 	excess = (int) URSA_MAX(document_length(log) - URSA_MAX(limit, 1), 0);
-	for (int i = 0; i < excess; i++)
-	{
-		const char *uri = document_string(document_item(log, i), "metadata-file");
-
-		if (!is_older_sibling(uri, previous))
-			continue;
-		uri = ursa_strdup(dropped->allocator, uri);
-		dropped->failed |= uri == NULL;
-		buffer_append(dropped, (const void *) &uri, sizeof(uri));
-	}
-	return !dropped->failed && (excess == 0 || json_object_array_del_idx(log, 0, excess) == 0);
+	return excess == 0 || json_object_array_del_idx(log, 0, excess) == 0;
 }

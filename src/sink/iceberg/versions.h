@@ -20,12 +20,8 @@ typedef struct IcebergVersion
 /* The version points into the URI.  False for any other file. */
 extern bool iceberg_parse_version(const char *uri, IcebergVersion *version);
 
-/*
- * Adds the previous version, if there is one, to the metadata's log.  Those
- * that leave the log are appended to "dropped" as pointers to their URIs, which
- * go into that buffer's arena.  False if memory ran out.
- */
-extern bool iceberg_log_version(json_object *metadata, const char *previous, int64_t timestamp,
-								ByteBuffer *dropped);
+/* Adds the previous version, if any, to the metadata's log.  False if memory ran out. */
+extern bool iceberg_log_version(UrsaAllocator *allocator, json_object *metadata,
+								const char *previous, int64_t timestamp);
 
 #endif /* URSA_SINK_ICEBERG_VERSIONS_H */

@@ -1,0 +1,14 @@
+/*
+ * scan.h
+ *	  Reading a data file's rows, whoever wrote it.
+ */
+#ifndef URSA_SINK_ICEBERG_SCAN_H
+#define URSA_SINK_ICEBERG_SCAN_H
+
+#include "sink/iceberg/inventory.h"
+
+/* As LakeTable.scan, for a file of the table that the catalog holds. */
+extern LakeScan *iceberg_scan_open(IcebergCatalog *catalog, const IcebergLiveFile *file,
+								   const UrsaField *schema, UrsaStatus *status);
+
+#endif /* URSA_SINK_ICEBERG_SCAN_H */
