@@ -48,7 +48,7 @@ SELECT alter_stream('Shop', 'orders', '{"partitions": 3}');
 SELECT options, properties FROM streams;
 SELECT count(*) FROM partitions;
 
--- A type without a sink resolves, and says why it cannot deliver.
+-- A namespace moves between catalogs of different types.
 SELECT set_namespace_policy('Shop', '{"catalogRef": "none"}');
 SELECT state FROM status;
 SELECT set_namespace_policy('Shop', '{"catalogRef": "delta"}');

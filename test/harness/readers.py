@@ -6,6 +6,8 @@ from importlib.resources import files
 from urllib.parse import urlencode
 
 import duckdb
+import pyarrow
+from deltalake import DeltaTable, QueryBuilder
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.catalog.sql import SqlCatalog
@@ -29,6 +31,14 @@ def iceberg_catalog(
         yield catalog
     finally:
         catalog.engine.dispose()
+
+
+def read_delta(
+    location: str, where: str | None = None, storage: dict[str, str] | None = None
+) -> pyarrow.Table:
+    """By delta-rs's query engine, which knows deletion vectors and column mapping."""
+    engine = QueryBuilder().register("t", DeltaTable(location, storage_options=storage))
+    return pyarrow.table(engine.execute(f"SELECT * FROM t WHERE {where or 'true'}").read_all())
 
 
 def duckdb_connection(*extensions: str) -> duckdb.DuckDBPyConnection:

@@ -9,8 +9,10 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 import pytest
+from deltalake import DeltaTable
 
 from harness.database import read_iceberg
+from harness.readers import read_delta
 
 
 class Sink(ABC):
@@ -69,8 +71,26 @@ class Iceberg(LakeSink):
         return sorted(Path(task.file.file_path.removeprefix("file://")) for task in tasks)
 
 
+class Delta(LakeSink):
+    def register(self, db):
+        db.call("register_catalog", "lake", "DELTA", {"warehouse": str(db.warehouse)}, {}, True)
+
+    def read(self, stream, where):
+        return read_delta(stream.status()["table_location"], where)
+
+    def table(self, stream):
+        return DeltaTable(stream.status()["table_location"])
+
+    def files(self, stream):
+        return sorted(Path(uri.removeprefix("file://")) for uri in self.table(stream).file_uris())
+
+    def rewrite(self, stream):
+        self.table(stream).optimize.compact()
+
+
 SINKS = {
     "iceberg": Iceberg,
+    "delta": Delta,
 }
 
 

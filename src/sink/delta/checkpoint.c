@@ -1,0 +1,166 @@
+/*
+ * checkpoint.c
+ *	  Writing checkpoints.
+ *
+ * Each is one file, which appears whole or not at all, and is written straight from
+ * a replay.
+ */
+#include "io/clock.h"
+#include "sink/delta/properties.h"
+#include "sink/delta/replay.h"
+#include "sink/delta/table.h"
+#include "sink/lake/retention.h"
+
+/* A larger checkpoint is written less often, so that its cost for each commit stays low. */
+#define MIN_INTERVAL	10
+#define MAX_INTERVAL	100
+#define ROWS_PER_COMMIT 50
+
+#define DEFAULT_TOMBSTONE_MS (INT64_C(7) * 86400000)
+
+typedef struct Writer
+{
+	DeltaTable *table;
+	DeltaRowWriter rows;
+	const DeltaKeySet *settled;
+	int64_t expired_before;
+	bool cleans; /* we delete our dead files, and need their tombstones until then */
+	int64_t file_count;
+} Writer;
+
+/* We write statistics only as JSON, so checkpoints that must have another form are not ours. */
+bool
+delta_can_checkpoint(const DeltaTable *table)
+{
+	json_object *metadata = table->log.metadata;
+
+	return table->catalog->ratified_count == 0 &&
+		   !delta_property_is(metadata, "delta.checkpoint.writeStatsAsStruct", "true") &&
+		   !delta_property_is(metadata, "delta.checkpoint.writeStatsAsJson", "false");
+}
+
+bool
+delta_checkpoint_is_due(const DeltaTable *table)
+{
+	const DeltaLog *log = &table->log;
+	int64_t usual =
+		URSA_MIN(URSA_MAX(log->checkpoint_rows / ROWS_PER_COMMIT, MIN_INTERVAL), MAX_INTERVAL);
+	int64_t interval =
+		delta_property_number(log->metadata, DELTA_CHECKPOINT_INTERVAL_PROPERTY, usual);
+
+	return log->version - URSA_MAX(log->checkpoint_version, 0) >= interval &&
+		   delta_can_checkpoint(table);
+}
+
+static bool
+keeps_tombstone(const Writer *writer, const DeltaFileAction *action)
+{
+	if (writer->settled != NULL && delta_keys_have(writer->settled, action->key))
+		return false;
+	return document_int(action->body, "deletionTimestamp", 0) >= writer->expired_before ||
+		   (writer->cleans && delta_is_our_file(writer->table->log.location, action->uri));
+}
+
+static bool
+write_file(void *context, const DeltaFileAction *action, UrsaStatus *status)
+{
+	Writer *writer = context;
+
+	if (!action->is_add && !keeps_tombstone(writer, action))
+		return true;
+	writer->file_count += action->is_add;
+	if (!document_put(action->body, "dataChange", json_object_new_boolean(false)))
+		return ursa_out_of_memory(status);
+	return delta_rows_add(&writer->rows, action->is_add ? "add" : "remove", action->body, status);
+}
+
+static bool
+write_each(Writer *writer, const char *kind, json_object *actions, UrsaStatus *status)
+{
+	struct json_object_iter member;
+
+	json_object_object_foreachC(actions, member)
+	{
+		if (!delta_rows_add(&writer->rows, kind, member.val, status))
+			return false;
+	}
+	return true;
+}
+
+static bool
+write_version(Writer *writer, UrsaStatus *status)
+{
+	const DeltaLog *log = &writer->table->log;
+	json_object *body = document_build(log->runtime->allocator, "{'version':%l}", log->version);
+	bool ok = body != NULL ? delta_rows_add(&writer->rows, "checkpointMetadata", body, status)
+						   : ursa_out_of_memory(status);
+
+	json_object_put(body);
+	return ok;
+}
+
+static bool
+write_actions(Writer *writer, const char *uri, int64_t *size, UrsaStatus *status)
+{
+	DeltaLog *log = &writer->table->log;
+	DeltaRowWriter *rows = &writer->rows;
+	bool is_v2 = delta_has_feature(writer->table, DELTA_V2_CHECKPOINT) &&
+				 delta_property_is(log->metadata, DELTA_CHECKPOINT_POLICY_PROPERTY, "v2");
+	bool ok = delta_rows_begin(rows, log->runtime, log->catalog->store, uri, is_v2, status) &&
+			  (!is_v2 || write_version(writer, status)) &&
+			  delta_rows_add(rows, "protocol", log->protocol, status) &&
+			  delta_rows_add(rows, "metaData", log->metadata, status) &&
+			  write_each(writer, "txn", log->transactions, status) &&
+			  write_each(writer, "domainMetadata", log->domains, status) &&
+			  delta_replay(log, DELTA_READ_FILES, write_file, writer, status) &&
+			  delta_rows_finish(rows, size, status);
+
+	delta_rows_reset(rows);
+	return ok;
+}
+
+static bool
+write_hint(const Writer *writer, int64_t size, UrsaStatus *status)
+{
+	const DeltaLog *log = &writer->table->log;
+	UrsaAllocator *allocator = log->runtime->allocator;
+	char *uri = ursa_format(allocator, DELTA_HINT_URI, log->location);
+	ByteBuffer text;
+	bool ok;
+
+	buffer_init(&text, allocator);
+	document_print(&text, "{'version':%l,'size':%l,'sizeInBytes':%l,'numOfAddFiles':%l}\n",
+				   log->version, writer->rows.row_count, size, writer->file_count);
+	ok = uri != NULL && !text.failed
+			 ? log->catalog->store->put(log->catalog->store, uri, buffer_bytes(&text), status)
+			 : ursa_out_of_memory(status);
+	buffer_reset(&text);
+	ursa_free(allocator, uri);
+	return ok;
+}
+
+bool
+delta_checkpoint_write(DeltaTable *table, const DeltaKeySet *settled, UrsaStatus *status)
+{
+	DeltaLog *log = &table->log;
+	Writer writer = {
+		.table = table,
+		.settled = settled,
+		.expired_before = clock_ms(CLOCK_REALTIME) -
+						  delta_property_interval(log->metadata, DELTA_FILE_RETENTION_PROPERTY,
+												  DEFAULT_TOMBSTONE_MS),
+		.cleans = lake_retention(&table->callbacks, table->resolved).enabled,
+	};
+	char *uri = ursa_format(log->runtime->allocator, DELTA_CHECKPOINT_URI "parquet", log->location,
+							log->version);
+	int64_t size = 0;
+	bool ok = (uri != NULL || ursa_out_of_memory(status)) &&
+			  write_actions(&writer, uri, &size, status) && write_hint(&writer, size, status);
+
+	ursa_free(log->runtime->allocator, uri);
+	if (!ok)
+		return false;
+	log->checkpoint_version = log->version;
+	log->checkpoint_rows = writer.rows.row_count;
+	return true;
+}

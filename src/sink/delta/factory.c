@@ -1,0 +1,105 @@
+/*
+ * factory.c
+ *	  The sink for catalogs of type DELTA.
+ */
+#include "sink/delta/factory.h"
+
+#include "sink/lake/errors.h"
+#include "sink/lake/location.h"
+#include "sink/lake/materializer.h"
+#include "sink/lake/probe.h"
+
+static const UrsaConnectionKey connection_keys[] = {{.name = "warehouse", .required = true}, {0}};
+
+static bool
+map_type(UrsaField *field, UrsaStatus *status)
+{
+	static const UrsaType stand_ins[URSA_TYPE_MAP + 1] = {
+		[URSA_TYPE_TIME] = URSA_TYPE_STRING,
+		[URSA_TYPE_TIMESTAMP_NS] = URSA_TYPE_TIMESTAMP,
+		[URSA_TYPE_TIMESTAMPTZ_NS] = URSA_TYPE_TIMESTAMPTZ,
+		[URSA_TYPE_UUID] = URSA_TYPE_STRING,
+		[URSA_TYPE_FIXED] = URSA_TYPE_BINARY,
+	};
+
+	if (stand_ins[field->type] == URSA_TYPE_OPAQUE)
+		return true;
+	field->type = stand_ins[field->type];
+	field->width = 0;
+	return true;
+}
+
+const UrsaTableSchemaService delta_schema_service = {.map_type = map_type,
+													 .load = lake_load_schema,
+													 .evolve = lake_evolve_schema,
+													 .reserved_names = lake_reserved_names};
+
+bool
+delta_can_share(const UrsaCatalog *catalog)
+{
+	return true;
+}
+
+static bool
+validate_catalog(const UrsaCatalog *catalog, UrsaStatus *status)
+{
+	const char *warehouse = ursa_map_get(catalog->connection, "warehouse");
+
+	if (warehouse == NULL)
+		return lake_invalid(status, "Add \"warehouse\" to the connection.",
+							"catalog \"%s\" has no warehouse", catalog->name);
+	return lake_is_location(warehouse) ||
+		   lake_invalid(status,
+						"Use an absolute path, or a URI that starts with file:/// or s3://.",
+						"warehouse \"%s\" of catalog \"%s\" is no absolute location", warehouse,
+						catalog->name);
+}
+
+static bool
+validate(UrsaAllocator *allocator, const UrsaResolved *resolved, UrsaStatus *status)
+{
+	return delta_validate(resolved, status) && validate_catalog(resolved->catalog, status);
+}
+
+static void
+check(UrsaRuntime runtime, const UrsaCatalog *catalog, UrsaCheckReport *report)
+{
+	const char *warehouse = ursa_map_get(catalog->connection, "warehouse");
+	UrsaStatus status;
+	UrsaStore *store =
+		validate_catalog(catalog, &status)
+			? runtime.storage->open(&runtime, warehouse, catalog->connection, NULL, &status)
+			: NULL;
+
+	lake_report(report, "settings", store != NULL, "Delta tables in a warehouse", &status);
+	if (store == NULL)
+		return;
+	lake_probe_storage(store, runtime.allocator, warehouse, true, report);
+	store->close(store);
+}
+
+static LakeTable *
+open_table(const UrsaRuntime *runtime, const UrsaResolved *resolved, UrsaStatus *status)
+{
+	return delta_table_open(runtime, resolved, delta_warehouse_open(runtime, resolved, status),
+							status);
+}
+
+static UrsaMaterializer *
+create(UrsaRuntime runtime, const UrsaResolved *resolved, UrsaStatus *status)
+{
+	return lake_materializer_create(open_table, runtime, resolved, status);
+}
+
+const UrsaSinkFactory delta_sink_factory = {
+	.abi_version = URSA_ABI_VERSION,
+	.catalog_type = "DELTA",
+	.serde_type = DELTA_SERDE_TYPE,
+	.connection_keys = connection_keys,
+	.takes_storage_keys = true,
+	.validate = validate,
+	.check = check,
+	.create = create,
+	.schema_service = &delta_schema_service,
+	.can_share = delta_can_share,
+};

@@ -1,0 +1,19 @@
+/*
+ * markers.h
+ *	  A stream's markers, as "txn" actions, and whether the table has been rolled back past them.
+ */
+#ifndef URSA_SINK_DELTA_MARKERS_H
+#define URSA_SINK_DELTA_MARKERS_H
+
+#include "sink/delta/log.h"
+
+/* Sets the state's history and markers, the latter in an arena. */
+extern bool delta_markers_read(UrsaAllocator *arena, DeltaLog *log, const char *stream_id,
+							   UrsaTableState *state, UrsaStatus *status);
+
+/* Appends the actions by which the log's next version stores an attempt's markers. */
+extern void delta_markers_print(ByteBuffer *out, const DeltaLog *log, const char *stream_id,
+								const UrsaTableState *state, const UrsaAttempt *attempt,
+								int64_t timestamp);
+
+#endif /* URSA_SINK_DELTA_MARKERS_H */
