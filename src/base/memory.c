@@ -85,6 +85,20 @@ ursa_map_get(UrsaMap map, const char *key)
 	return NULL;
 }
 
+void *
+ursa_library_alloc(void *context, size_t size)
+{
+	UrsaAllocator *allocator = context;
+
+	return allocator->reallocate(allocator, NULL, size);
+}
+
+void
+ursa_library_free(void *context, void *block)
+{
+	ursa_free(context, block);
+}
+
 bool
 ursa_map_copy(UrsaAllocator *arena, UrsaMap map, UrsaMap *copy)
 {

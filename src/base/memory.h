@@ -19,6 +19,10 @@ extern char *ursa_strdup(UrsaAllocator *allocator, const char *text);
 extern char *ursa_strndup(UrsaAllocator *allocator, const void *text, size_t size);
 extern char *ursa_format(UrsaAllocator *allocator, const char *format, ...) URSA_PRINTF(2, 3);
 
+/* For a library that takes two functions and their context, which is the allocator. */
+extern void *ursa_library_alloc(void *context, size_t size);
+extern void ursa_library_free(void *context, void *block);
+
 /* Copies a map whole.  Meant for arenas: the copy cannot be freed alone. */
 extern bool ursa_map_copy(UrsaAllocator *arena, UrsaMap map, UrsaMap *copy);
 

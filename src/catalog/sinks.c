@@ -30,9 +30,6 @@ static const UrsaSinkFactory model_types[] = {
 													{"client-id"},
 													{"client-secret", false, true},
 													{NULL}}},
-	{.catalog_type = "CLICKHOUSE",
-	 .connection_keys =
-		 (const UrsaConnectionKey[]){{"dsn", true}, {"user"}, {"password", false, true}, {NULL}}},
 };
 
 typedef struct CheckRow

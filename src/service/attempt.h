@@ -44,6 +44,7 @@ typedef struct Attempt
 	UrsaChunk chunk;
 
 	/* What it has come to so far. */
+	UrsaMaterializer *materializer; /* NULL outside the built-in service */
 	List *held_letters;
 	size_t held_letter_bytes;
 	int64 dead_letters;

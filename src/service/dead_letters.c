@@ -161,12 +161,15 @@ static bool
 reject(UrsaFailureHandler *self, const UrsaFailure *failure, UrsaStatus *status)
 {
 	Attempt *attempt = current_attempt;
+	UrsaMaterializer *sink = attempt->materializer;
 	const UrsaRecord *record = failure->record;
 	const UrsaStatus *cause = failure->cause;
 	const UrsaBytes parts[] = {record->key, record->value, record->headers};
 	HeldLetter *letter;
 	int64 bytes;
 
+	if (sink != NULL && sink->holds != NULL && sink->holds(sink, &attempt->identity, record))
+		return true;
 	if (failure->refused != NULL)
 		note_schema_change(attempt, failure->refused, false);
 

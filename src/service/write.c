@@ -210,8 +210,7 @@ write_pass(Writer *writer, bool final, UrsaStatus *status)
 	if (outcome != PASS_NEEDS_SCHEMA)
 		return outcome;
 
-	if (writer->begun)
-		delivery->materializer->abort(delivery->materializer);
+	delivery->materializer->abort(delivery->materializer);
 	writer->begun = false;
 	forget_counts(delivery->attempt);
 	return dead_letters_forget(delivery->attempt, status) ? PASS_NEEDS_SCHEMA : PASS_FAILED;
@@ -287,6 +286,7 @@ delivery_write(Delivery *delivery, UrsaCommitResult *result, UrsaStatus *status)
 	bool written;
 
 	attempt_report_step("write");
+	delivery->attempt->materializer = delivery->materializer;
 	written = open_encoder(&writer, delivery, unasked, status) && write_records(&writer, status);
 
 	/* If a stored long is no double, the fractions become dead letters after all. */

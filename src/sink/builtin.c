@@ -4,6 +4,7 @@
  */
 #include "sink/builtin.h"
 
+#include "sink/clickhouse/factory.h"
 #include "sink/delta/factory.h"
 #include "sink/iceberg/factory.h"
 #include "ursa_mat/serde.h"
@@ -11,6 +12,8 @@
 bool
 register_builtin_sinks(UrsaStatus *status)
 {
+	static const UrsaSerde clickhouse_serde = {.type = CLICKHOUSE_SERDE_TYPE,
+											   .encoder = &ursa_columnar_encoder};
 	static const UrsaSerde iceberg_serde = {.type = ICEBERG_SERDE_TYPE,
 											.encoder = &ursa_columnar_encoder};
 	static const UrsaSerde delta_serde = {.type = DELTA_SERDE_TYPE,
@@ -19,5 +22,7 @@ register_builtin_sinks(UrsaStatus *status)
 	return ursa_register_serde(&iceberg_serde, status) &&
 		   ursa_register_sink(&iceberg_sink_factory, status) &&
 		   ursa_register_serde(&delta_serde, status) &&
-		   ursa_register_sink(&delta_sink_factory, status);
+		   ursa_register_sink(&delta_sink_factory, status) &&
+		   ursa_register_serde(&clickhouse_serde, status) &&
+		   ursa_register_sink(&clickhouse_sink_factory, status);
 }

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from deltalake import DeltaTable
 
+from clickhouse_tables import House
 from harness.database import read_iceberg
 from harness.readers import read_delta
 
@@ -88,7 +89,21 @@ class Delta(LakeSink):
         self.table(stream).optimize.compact()
 
 
+class ClickHouse(Sink):
+    keeps_null_containers = False
+
+    def register(self, db):
+        self.house = House(db, self.request.getfixturevalue("clickhouse"))
+
+    def read(self, stream, where):
+        return self.house.read(stream, where)
+
+    def drop(self, stream):
+        self.house.sql(f"DROP TABLE {stream.status()['table_location']}")
+
+
 SINKS = {
+    "clickhouse": ClickHouse,
     "iceberg": Iceberg,
     "delta": Delta,
 }

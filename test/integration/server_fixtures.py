@@ -8,18 +8,23 @@ import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 
 from servers import apicurio, iceberg, minio, proxy
+from servers import clickhouse as clickhouse_servers
 from servers.process import ServerError
 
 
-@pytest.fixture(scope="session")
-def minio_installed():
-    """Debian has no MinIO, so outside CI a machine that cannot get it skips these tests."""
+def install_or_skip(install):
+    """Outside CI, a machine that cannot get a server skips its tests."""
     try:
-        minio.install()
+        install()
     except ServerError as error:
         if os.environ.get("CI") == "true":
             raise
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def minio_installed():
+    install_or_skip(minio.install)
 
 
 @pytest.fixture(scope="session")
@@ -63,6 +68,19 @@ def registry(db, registry_server):
     db.call("register_kafka_cluster", "main", {}, registry_server.connection)
     with SchemaRegistryClient(registry_server.connection) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def clickhouse():
+    with clickhouse_servers.run() as server:
+        yield server
+
+
+@pytest.fixture
+def old_clickhouse():
+    install_or_skip(clickhouse_servers.install_old)
+    with clickhouse_servers.run_old() as server:
+        yield server
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import json
 import signal
 import sys
 
-from . import apicurio, iceberg, kafka, minio
+from . import apicurio, clickhouse, iceberg, kafka, minio
 from .process import ServerError
 
 
@@ -17,7 +17,11 @@ def parse_arguments() -> argparse.Namespace:
         "Its data is then removed.",
     )
     action = parser.add_mutually_exclusive_group(required=True)
-    action.add_argument("name", nargs="?", choices=["s3", "iceberg-rest", "kafka", "registry"])
+    action.add_argument(
+        "name",
+        nargs="?",
+        choices=["s3", "iceberg-rest", "clickhouse", "clickhouse-old", "kafka", "registry"],
+    )
     action.add_argument("--install", action="store_true", help="install every server and exit")
     parser.add_argument(
         "--s3",
@@ -36,6 +40,8 @@ def serve(arguments: argparse.Namespace) -> None:
     servers = {
         "s3": minio.run(),
         "iceberg-rest": iceberg.run(arguments.s3),
+        "clickhouse": clickhouse.run(),
+        "clickhouse-old": clickhouse.run_old(),
         "kafka": kafka.run(),
         "registry": apicurio.run(),
     }
@@ -55,6 +61,7 @@ def main() -> int:
             iceberg.install()
             kafka.install()
             apicurio.install()
+            clickhouse.install_old()
         else:
             serve(arguments)
     except ServerError as error:

@@ -67,23 +67,9 @@ parquet_compressor_reset(ParquetCompressor *compressor)
 }
 
 static void *
-allocate_block(void *context, size_t size)
-{
-	UrsaAllocator *allocator = context;
-
-	return allocator->reallocate(allocator, NULL, size);
-}
-
-static void *
 allocate_array(void *context, unsigned count, unsigned size)
 {
-	return allocate_block(context, (size_t) count * size);
-}
-
-static void
-release_block(void *context, void *block)
-{
-	ursa_free(context, block);
+	return ursa_library_alloc(context, (size_t) count * size);
 }
 
 static bool
@@ -91,7 +77,7 @@ compress_zstd(ParquetCompressor *compressor, UrsaBytes input, ByteBuffer *out)
 {
 	if (compressor->zstd == NULL)
 		compressor->zstd = ZSTD_createCCtx_advanced(
-			(ZSTD_customMem){allocate_block, release_block, out->allocator});
+			(ZSTD_customMem){ursa_library_alloc, ursa_library_free, out->allocator});
 	if (compressor->zstd == NULL || !buffer_reserve(out, ZSTD_compressBound(input.size)))
 		return false;
 	out->size = ZSTD_compressCCtx(compressor->zstd, out->data, out->capacity, input.data,
@@ -110,7 +96,7 @@ compress_gzip(ParquetCompressor *compressor, UrsaBytes input, ByteBuffer *out)
 		if (stream == NULL)
 			return false;
 		stream->zalloc = allocate_array;
-		stream->zfree = release_block;
+		stream->zfree = ursa_library_free;
 		stream->opaque = out->allocator;
 		if (deflateInit2(stream, compressor->level, Z_DEFLATED, GZIP_WINDOW_BITS, GZIP_MEMORY_LEVEL,
 						 Z_DEFAULT_STRATEGY) != Z_OK)
@@ -199,7 +185,7 @@ decompress_zstd(ParquetDecompressor *decompressor, UrsaBytes input, uint8_t *out
 {
 	if (decompressor->zstd == NULL)
 		decompressor->zstd = ZSTD_createDCtx_advanced(
-			(ZSTD_customMem){allocate_block, release_block, decompressor->allocator});
+			(ZSTD_customMem){ursa_library_alloc, ursa_library_free, decompressor->allocator});
 	decompressor->lacked_memory = decompressor->zstd == NULL;
 	return decompressor->zstd != NULL &&
 		   ZSTD_decompressDCtx(decompressor->zstd, output, size, input.data, input.size) == size;
@@ -215,7 +201,7 @@ decompress_gzip(ParquetDecompressor *decompressor, UrsaBytes input, uint8_t *out
 		.next_out = output,
 		.avail_out = size,
 		.zalloc = allocate_array,
-		.zfree = release_block,
+		.zfree = ursa_library_free,
 		.opaque = decompressor->allocator,
 	};
 	int result = inflateInit2(&stream, GZIP_WINDOW_BITS);

@@ -150,6 +150,13 @@ struct UrsaMaterializer
 
 	/* Frees the materializer.  No attempt is open. */
 	void (*close)(UrsaMaterializer *self);
+
+	/*
+	 * For a table that shows rows before their commit: whether an unfinished attempt
+	 * has stored this record, which is about to be rejected.  If so it makes no dead
+	 * letter, and the sink counts it as written.  May come before begin.  May be NULL.
+	 */
+	bool (*holds)(UrsaMaterializer *self, const UrsaAttempt *attempt, const UrsaRecord *record);
 };
 
 /* Ursa's TableSchemaService. */

@@ -113,6 +113,21 @@ check_range(const char *field, UrsaOptionalInt number, int64_t least, int64_t mo
 }
 
 bool
+lake_validate_row_retention(const UrsaResolved *resolved, UrsaStatus *status)
+{
+	const UrsaPolicy *policy = resolved->policy;
+
+	if (policy->row_retention_ms.is_set && lake_retention_column(resolved) == NULL)
+		return lake_invalid(status,
+							"Name one in the table property \"" LAKE_RETENTION_COLUMN_PROPERTY
+							"\", partition by "
+							"time, or add \"timestamp\" to table.metadataColumns.",
+							"table.retention.rowRetentionMs has no time column to go by");
+	return check_range("retention.rowRetentionMs", policy->row_retention_ms, 1, MAX_SPAN_MS,
+					   status);
+}
+
+bool
 lake_validate(const UrsaResolved *resolved, UrsaStatus *status)
 {
 	const UrsaPolicy *policy = resolved->policy;
@@ -133,20 +148,13 @@ lake_validate(const UrsaResolved *resolved, UrsaStatus *status)
 		return lake_invalid(status, "Remove one of the two.",
 							"table.retention cannot be applied while \"%s\" is false",
 							LAKE_MAINTENANCE_PROPERTY);
-	if (policy->row_retention_ms.is_set && lake_retention_column(resolved) == NULL)
-		return lake_invalid(status,
-							"Name one in the table property \"" LAKE_RETENTION_COLUMN_PROPERTY
-							"\", partition by "
-							"time, or add \"timestamp\" to table.metadataColumns.",
-							"table.retention.rowRetentionMs has no time column to go by");
 	if (policy->write_mode == URSA_MODE_APPEND && policy->primary_key_count > 0)
 		return lake_invalid(status, "Set framework.writeMode to UPSERT, or remove primaryKey.",
 							"primaryKey has no effect under writeMode APPEND");
 	return check_range("retention.snapshotRetentionMs", policy->snapshot_retention_ms, 0,
 					   MAX_SPAN_MS, status) &&
 		   check_range("retention.maxSnapshots", policy->max_snapshots, 1, INT32_MAX, status) &&
-		   check_range("retention.rowRetentionMs", policy->row_retention_ms, 1, MAX_SPAN_MS,
-					   status) &&
+		   lake_validate_row_retention(resolved, status) &&
 		   check_range("targetFileSizeBytes", policy->target_file_size, 1, INT64_C(1) << 40,
 					   status);
 }

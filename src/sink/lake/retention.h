@@ -37,6 +37,9 @@ extern bool lake_is_setting(const char *key);
 /* The dotted path of the column that rowRetentionMs goes by, or NULL. */
 extern const char *lake_retention_column(const UrsaResolved *resolved);
 
+/* The part of lake_validate that holds for any kind of table. */
+extern bool lake_validate_row_retention(const UrsaResolved *resolved, UrsaStatus *status);
+
 /* For a factory's validate: checks what the policy asks of sink/lake. */
 extern bool lake_validate(const UrsaResolved *resolved, UrsaStatus *status);
 

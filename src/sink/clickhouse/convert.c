@@ -1,0 +1,156 @@
+/*
+ * convert.c
+ *	  Whether the server can give a column another type and keep every value.
+ *
+ * MODIFY COLUMN casts, and a cast may round, wrap or give a null.  So a value must
+ * first be shown to come back from its new type as it was.
+ */
+#include "sink/clickhouse/convert.h"
+
+#include "format/schema.h"
+#include "sink/clickhouse/sql.h"
+#include "sink/lake/errors.h"
+
+#define INEXACT_HINT "Undo the change of columnTypes, or point the stream at a new table."
+
+/* What both the server and our decoders take for one and the same moment. */
+#define ISO_8601                                                                                 \
+	"^[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[+-][0-9]{2}:" \
+	"[0-9]{2})?)?$"
+
+typedef struct Conversion
+{
+	ClickhouseTarget *target;
+	const char *column;
+	UrsaStatus *status;
+} Conversion;
+
+static bool
+is_number(UrsaType type)
+{
+	return type >= URSA_TYPE_INT && type <= URSA_TYPE_DECIMAL;
+}
+
+static bool
+is_timestamp(UrsaType type)
+{
+	return type >= URSA_TYPE_TIMESTAMP && type <= URSA_TYPE_TIMESTAMPTZ_NS;
+}
+
+/* For other pairs a cast means something else than we do: a long would count seconds. */
+static bool
+cast_has_our_meaning(UrsaType from, UrsaType to)
+{
+	bool has_date = from == URSA_TYPE_DATE || is_timestamp(from);
+
+	if (to == URSA_TYPE_STRING)
+		return is_number(from) || has_date || from == URSA_TYPE_BOOLEAN || from == URSA_TYPE_UUID;
+	if (from == URSA_TYPE_STRING)
+		return is_number(to) || is_timestamp(to) || to == URSA_TYPE_DATE ||
+			   to == URSA_TYPE_BOOLEAN || to == URSA_TYPE_UUID;
+	return (is_number(from) && is_number(to)) ||
+		   (has_date && (to == URSA_TYPE_DATE || is_timestamp(to)));
+}
+
+static const char *
+leaf_condition(UrsaAllocator *arena, const ClickhouseType *from, const ClickhouseType *to,
+			   const char *value)
+{
+	const char *cast = clickhouse_sql(arena, "CAST(%S, %Q)", value, to->text);
+	const char *kept;
+
+	if (field_is_promotion(from->field, to->field))
+		return "0";
+	if (from->field->type == URSA_TYPE_STRING && is_timestamp(to->field->type))
+		kept = clickhouse_sql(arena,
+							  "match(%S, '" ISO_8601 "') AND "
+							  "%S = parseDateTime64BestEffortOrNull(%S, 9, 'UTC')",
+							  value, cast, value);
+	else if (from->field->type == URSA_TYPE_STRING)
+		kept = clickhouse_sql(arena, "toString(%S) = %S", cast, value);
+	else
+		kept =
+			clickhouse_sql(arena, "toString(CAST(%S, %Q)) = toString(%S)", cast, from->text, value);
+
+	/* An integer that wraps comes back unharmed, but not with its sign. */
+	if (is_number(from->field->type) && is_number(to->field->type))
+		kept = clickhouse_sql(arena, "%S AND (%S < 0) = (%S < 0)", kept, cast, value);
+	return clickhouse_sql(arena, "(isNotNull(%S) AND NOT ifNull(%S, 0))", value, kept);
+}
+
+static bool
+plan_leaf(const Conversion *conversion, const ClickhouseType *from, const ClickhouseType *to,
+		  const char *value, ByteBuffer *out)
+{
+	char old_name[TYPE_NAME_SIZE];
+	char new_name[TYPE_NAME_SIZE];
+
+	if (field_same_type(from->field, to->field))
+		return true;
+	if (!cast_has_our_meaning(from->field->type, to->field->type))
+		return lake_fail(conversion->status, URSA_BAD_CONFIG, URSA_MESSAGE_SCHEMA_INCOMPATIBLE,
+						 URSA_SQLSTATE_INEXACT, INEXACT_HINT,
+						 "ClickHouse cannot convert values of column \"%s\" from %s to %s",
+						 conversion->column, field_type_name(from->field, old_name),
+						 field_type_name(to->field, new_name));
+	clickhouse_print(out, " OR %S", leaf_condition(conversion->target->arena, from, to, value));
+	return true;
+}
+
+static bool
+plan_value(const Conversion *conversion, const ClickhouseType *from, const ClickhouseType *to,
+		   const char *value, ByteBuffer *out)
+{
+	UrsaAllocator *arena = conversion->target->arena;
+	const UrsaField *field = from->field;
+
+	if (!type_is_nested(field->type) || field->type != to->field->type)
+		return plan_leaf(conversion, from, to, value, out);
+	for (int i = 0; i < field->child_count; i++)
+	{
+		const char *part = field->type == URSA_TYPE_LIST ? "" : i == 0 ? "mapKeys" : "mapValues";
+		bool is_member = field->type == URSA_TYPE_STRUCT;
+		const char *child = is_member ? clickhouse_sql(arena, "tupleElement(%S, %D)", value, i + 1)
+									  : clickhouse_sql(arena, "_ursa_item_%D", field->id);
+		ByteBuffer inner;
+
+		buffer_init(&inner, arena);
+		if (!plan_value(conversion, &from->children[i], &to->children[i], child,
+						is_member ? out : &inner))
+			return false;
+		if (inner.size > 0 || inner.failed)
+			clickhouse_print(out, " OR arrayExists(%S -> 0%S, %S(%S))", child, buffer_text(&inner),
+							 part, value);
+	}
+	return true;
+}
+
+bool
+clickhouse_plan_conversion(ClickhouseTarget *target, const ClickhouseType *from,
+						   const ClickhouseType *to, ByteBuffer *conditions, UrsaStatus *status)
+{
+	Conversion conversion = {target, from->field->name, status};
+
+	return plan_value(&conversion, from, to, clickhouse_sql(target->arena, "%N", from->field->name),
+					  conditions);
+}
+
+bool
+clickhouse_check_conversion(ClickhouseTarget *target, const char *column, const char *conditions,
+							UrsaStatus *status)
+{
+	ClickhouseClient *client = &target->client;
+	const char *query = clickhouse_sql(
+		target->arena, "SELECT count() AS found FROM (SELECT 1 FROM %S WHERE 0%S LIMIT 1)",
+		target->name, conditions);
+
+	if (clickhouse_select(client, "check a change of type", query, status) == NULL &&
+		client->refusal != CLICKHOUSE_BAD_VALUE)
+		return false;
+	return document_int(client->row, "found", 1) == 0 ||
+		   lake_fail(status, URSA_BAD_CONFIG, URSA_MESSAGE_SCHEMA_INCOMPATIBLE,
+					 URSA_SQLSTATE_INEXACT, INEXACT_HINT,
+					 "cannot change the type of column \"%s\" of table %s: a stored value would "
+					 "change",
+					 column, target->name);
+}

@@ -1,0 +1,36 @@
+/*
+ * ddl.h
+ *	  Creating and altering tables.
+ */
+#ifndef URSA_SINK_CLICKHOUSE_DDL_H
+#define URSA_SINK_CLICKHOUSE_DDL_H
+
+#include "sink/clickhouse/table.h"
+
+/* The way from the table to a schema, in the target's arena. */
+typedef struct ClickhousePlan
+{
+	ClickhouseTable table; /* as it will be */
+	ByteBuffer changes;	   /* the columns for CREATE, or the commands for ALTER */
+	ByteBuffer inexact;	   /* conditions that hold for a row whose value would change */
+	const char *retyped;   /* a column that has a leaf of another type, or NULL */
+	bool modifies;		   /* whether any column has another type, or more fields */
+} ClickhousePlan;
+
+/* Contacts nothing.  The schema has the table's columns in their places. */
+extern bool clickhouse_plan(ClickhouseTarget *target, const UrsaField *schema, ClickhousePlan *plan,
+							UrsaStatus *status);
+
+/* Makes the plan's table the target's. */
+extern bool clickhouse_apply(ClickhouseTarget *target, ClickhousePlan *plan, UrsaStatus *status);
+
+extern bool clickhouse_create_database(ClickhouseTarget *target, UrsaStatus *status);
+
+/* Gives the columns the policy's codec, if it names one. */
+extern bool clickhouse_apply_codec(ClickhouseTarget *target, UrsaStatus *status);
+
+/* Runs ALTER TABLE with these commands, unless there are none. */
+extern bool clickhouse_alter(ClickhouseTarget *target, const char *purpose, const char *commands,
+							 UrsaStatus *status);
+
+#endif /* URSA_SINK_CLICKHOUSE_DDL_H */

@@ -1,0 +1,309 @@
+/*
+ * insert.c
+ *	  One INSERT, compressed as its rows are added.
+ *
+ * The body has a Native block for each batch, which the server joins into one before
+ * it writes.  The statement leads the body, since it can be too long for a URL.
+ */
+#include "sink/clickhouse/insert.h"
+
+#define ZSTD_STATIC_LINKING_ONLY /* for ZSTD_customMem */
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <xxhash.h>
+#include <zstd.h>
+
+#include "format/literal.h"
+#include "format/schema.h"
+#include "format/value.h"
+#include "sink/clickhouse/native.h"
+#include "sink/clickhouse/sql.h"
+
+/* The server compresses the rows again, so this need only be cheap. */
+#define ZSTD_LEVEL 1
+
+/* Some rows of a batch that go into one block. */
+typedef struct Block
+{
+	const ClickhouseTable *table;
+	const UrsaBatch *batch;
+	const ClickhouseRow *rows;
+	int count;
+} Block;
+
+void
+clickhouse_insert_init(ClickhouseInsert *insert, ClickhouseTarget *target)
+{
+	*insert = (ClickhouseInsert){.target = target};
+	buffer_init(&insert->plain, target->runtime.allocator);
+	buffer_init(&insert->body, target->runtime.allocator);
+}
+
+void
+clickhouse_insert_reset(ClickhouseInsert *insert)
+{
+	ZSTD_freeCCtx(insert->zstd);
+	buffer_reset(&insert->plain);
+	buffer_reset(&insert->body);
+	clickhouse_insert_init(insert, insert->target);
+}
+
+/* With room for its output, zstd can fail only for lack of memory. */
+static bool
+compress_plain(ClickhouseInsert *insert, ZSTD_EndDirective directive)
+{
+	ZSTD_inBuffer input = {insert->plain.data, insert->plain.size};
+	ByteBuffer *body = &insert->body;
+	size_t left;
+
+	do
+	{
+		ZSTD_outBuffer output;
+
+		if (insert->plain.failed || !buffer_reserve(body, ZSTD_CStreamOutSize()))
+			return false;
+		output = (ZSTD_outBuffer){body->data, body->capacity, body->size};
+		left = ZSTD_compressStream2(insert->zstd, &output, &input, directive);
+		if (ZSTD_isError(left))
+			return false;
+		body->size = output.pos;
+	} while (input.pos < input.size || (directive == ZSTD_e_end && left > 0));
+	insert->plain_size += insert->plain.size;
+	insert->plain.size = 0;
+	return true;
+}
+
+static bool
+start(ClickhouseInsert *insert, const UrsaField *schema, const UrsaRecord *first)
+{
+	ClickhouseTarget *target = insert->target;
+	ByteBuffer *out = &insert->plain;
+
+	insert->zstd = ZSTD_createCCtx_advanced(
+		(ZSTD_customMem){ursa_library_alloc, ursa_library_free, target->runtime.allocator});
+	if (insert->zstd == NULL)
+		return false;
+	ZSTD_CCtx_setParameter(insert->zstd, ZSTD_c_compressionLevel, ZSTD_LEVEL);
+	insert->first_partition = first->partition;
+	insert->first_offset = first->offset;
+
+	clickhouse_print(out, "INSERT INTO %S (", target->name);
+	for (int i = 0; i < schema->child_count; i++)
+	{
+		if (schema->children[i].type != URSA_TYPE_OPAQUE)
+			clickhouse_print(out, "%N, ", schema->children[i].name);
+	}
+	for (int i = 0; i < clickhouse_own_count(target); i++)
+		clickhouse_print(out, i > 0 ? ", %S" : "%S", clickhouse_own_columns[i].name);
+	clickhouse_print(out, ") FORMAT Native\n");
+	insert->statement_size = out->size;
+	return true;
+}
+
+/* In such a column, the server puts the default in place of a null. */
+static bool
+takes_null_as_default(const ClickhouseColumn *column)
+{
+	return column->has_default && !column->type.nullable && !column->type.parsed &&
+		   !type_is_nested(column->type.field->type);
+}
+
+/* Any other gets its default only in a block that lacks the column. */
+static bool
+is_left_out(const Block *block, int index, const ClickhouseRow *row)
+{
+	const ClickhouseColumn *column = &block->table->columns[index];
+
+	if (column->type.field->type == URSA_TYPE_OPAQUE)
+		return true;
+	return (column->has_default || column->type.parsed) && !takes_null_as_default(column) &&
+		   array_is_null(block->batch->rows.children[index], row->index);
+}
+
+static int
+compare_left_out(const void *a, const void *b, void *context)
+{
+	const Block *block = context;
+
+	for (int i = 0; i < block->table->schema.child_count; i++)
+	{
+		int order = is_left_out(block, i, a) - is_left_out(block, i, b);
+
+		if (order != 0)
+			return order;
+	}
+	return 0;
+}
+
+static bool
+leaves_out_any(const Block *block)
+{
+	for (int i = 0; i < block->table->schema.child_count; i++)
+	{
+		const ClickhouseColumn *column = &block->table->columns[i];
+
+		if ((column->has_default || column->type.parsed) && !takes_null_as_default(column) &&
+			column->type.field->type != URSA_TYPE_OPAQUE &&
+			block->batch->rows.children[i]->null_count > 0)
+			return true;
+	}
+	return false;
+}
+
+/* Returns how many there are.  A failed allocation is left in the buffer. */
+static int
+find_runs(const Block *block, ByteBuffer *runs)
+{
+	for (int i = 0, end = 1; i < block->count; i = end++)
+	{
+		while (end < block->count && block->rows[end].index == block->rows[end - 1].index + 1)
+			end++;
+		buffer_append(runs, &(RowSlice){NULL, block->rows[i].index, end - i}, sizeof(RowSlice));
+	}
+	return (int) (runs->size / sizeof(RowSlice));
+}
+
+static void
+append_own_column(ByteBuffer *out, const Block *block, ClickhouseOwn own, const uint8_t *stream)
+{
+	native_start_column(out, clickhouse_own_columns[own].name, clickhouse_own_columns[own].type);
+	for (const ClickhouseRow *row = block->rows; row < block->rows + block->count; row++)
+	{
+		if (own == CLICKHOUSE_STREAM)
+			native_append_uuid(out, stream);
+		else if (own == CLICKHOUSE_PARTITION)
+			buffer_append(out, &row->record->partition, sizeof(int32_t));
+		else if (own == CLICKHOUSE_OFFSET)
+			buffer_append(out, &row->record->offset, sizeof(int64_t));
+		else if (own == CLICKHOUSE_SEQUENCE)
+			buffer_append(out, &row->sequence, sizeof(int64_t));
+		else
+			buffer_append_byte(out, row->record->operation == URSA_DELETE);
+	}
+}
+
+static bool
+add_block(ClickhouseInsert *insert, const Block *block)
+{
+	const ClickhouseTable *table = block->table;
+	int columns = clickhouse_own_count(insert->target);
+	uint8_t stream[16] = {0};
+	ByteBuffer runs;
+	int run_count;
+	bool ok;
+
+	buffer_init(&runs, insert->plain.allocator);
+	run_count = find_runs(block, &runs);
+	ok = !runs.failed;
+	for (int i = 0; i < table->schema.child_count; i++)
+		columns += !is_left_out(block, i, block->rows);
+	native_start_block(&insert->plain, columns, block->count);
+
+	for (int i = 0; ok && i < table->schema.child_count; i++)
+	{
+		const ClickhouseColumn *column = &table->columns[i];
+
+		if (is_left_out(block, i, block->rows))
+			continue;
+		native_append_column(&insert->plain, &column->type,
+							 column->type.nullable || takes_null_as_default(column),
+							 block->batch->rows.children[i], (RowSlice *) runs.data, run_count);
+		ok = compress_plain(insert, ZSTD_e_continue);
+	}
+	buffer_reset(&runs);
+
+	literal_uuid(bytes_of_text(insert->target->resolved->stream->id), stream);
+	for (int own = 0; ok && own < clickhouse_own_count(insert->target); own++)
+	{
+		append_own_column(&insert->plain, block, own, stream);
+		ok = compress_plain(insert, ZSTD_e_continue);
+	}
+	return ok;
+}
+
+/* Makes a block of each set of rows that leave out the same columns. */
+static bool
+add_blocks(ClickhouseInsert *insert, Block all)
+{
+	ClickhouseRow *rows = ursa_alloc(insert->plain.allocator, all.count * sizeof(ClickhouseRow));
+	bool ok = true;
+
+	if (rows == NULL)
+		return false;
+	memcpy(rows, all.rows, all.count * sizeof(ClickhouseRow));
+	qsort_r(rows, all.count, sizeof(ClickhouseRow), compare_left_out, &all);
+	for (int i = 0, end = 1; ok && i < all.count; i = end++)
+	{
+		while (end < all.count && compare_left_out(&rows[i], &rows[end], &all) == 0)
+			end++;
+		ok = add_block(insert, &(Block){all.table, all.batch, rows + i, end - i});
+	}
+	ursa_free(insert->plain.allocator, rows);
+	return ok;
+}
+
+bool
+clickhouse_insert_add(ClickhouseInsert *insert, const ClickhouseTable *table,
+					  const UrsaBatch *batch, const ClickhouseRow *rows, int count,
+					  UrsaStatus *status)
+{
+	Block all = {table, batch, rows, count};
+
+	if ((insert->rows == 0 && !start(insert, &table->schema, rows[0].record)) ||
+		!(leaves_out_any(&all) ? add_blocks(insert, all) : add_block(insert, &all)))
+		return ursa_out_of_memory(status);
+
+	for (int i = 0; i < count; i++)
+		insert->digest += XXH3_64bits_withSeed(&rows[i].record->offset, sizeof(int64_t),
+											   rows[i].record->partition);
+	insert->last_partition = rows[count - 1].record->partition;
+	insert->last_offset = rows[count - 1].record->offset;
+	insert->rows += count;
+	return true;
+}
+
+/* The ends of the range do not say which records between them were left out. */
+bool
+clickhouse_insert_send(ClickhouseInsert *insert, int64_t series, size_t *bytes, UrsaStatus *status)
+{
+	ClickhouseTarget *target = insert->target;
+	const char *stream_id = target->resolved->stream->id;
+	char token[192];
+	bool ok = compress_plain(insert, ZSTD_e_end) || ursa_out_of_memory(status);
+
+	snprintf(token, sizeof(token), "%s_%lld_%d.%lld-%d.%lld_%016llx", stream_id, (long long) series,
+			 insert->first_partition, (long long) insert->first_offset, insert->last_partition,
+			 (long long) insert->last_offset, (unsigned long long) insert->digest);
+	ok = ok && clickhouse_insert(&target->client, stream_id, token, buffer_bytes(&insert->body),
+								 insert->statement_size, status);
+	*bytes += ok ? insert->body.size : 0;
+	clickhouse_insert_reset(insert);
+	return ok;
+}
+
+void
+clickhouse_append_keys(ByteBuffer *out, const ClickhouseTable *table, const UrsaBatch *batch,
+					   const ClickhouseRow *rows, int count)
+{
+	Block block = {table, batch, rows, count};
+	int columns = 2;
+	ByteBuffer runs;
+	int run_count;
+
+	buffer_init(&runs, out->allocator);
+	run_count = find_runs(&block, &runs);
+	for (int i = 0; i < table->schema.child_count; i++)
+		columns += table->schema.children[i].key_position > 0;
+	native_start_block(out, columns, count);
+	for (int i = 0; !runs.failed && i < table->schema.child_count; i++)
+	{
+		if (table->schema.children[i].key_position > 0)
+			native_append_column(out, &table->columns[i].type, false, batch->rows.children[i],
+								 (RowSlice *) runs.data, run_count);
+	}
+	append_own_column(out, &block, CLICKHOUSE_PARTITION, NULL);
+	append_own_column(out, &block, CLICKHOUSE_OFFSET, NULL);
+	out->failed |= runs.failed;
+	buffer_reset(&runs);
+}

@@ -1,0 +1,58 @@
+/*
+ * insert.h
+ *	  One INSERT, compressed as its rows are added.
+ */
+#ifndef URSA_SINK_CLICKHOUSE_INSERT_H
+#define URSA_SINK_CLICKHOUSE_INSERT_H
+
+#include "format/slice.h"
+#include "sink/clickhouse/table.h"
+
+/* A row of the batch in hand. */
+typedef struct ClickhouseRow
+{
+	const UrsaRecord *record;
+	int64_t sequence;
+	int32_t index;
+} ClickhouseRow;
+
+typedef struct ClickhouseInsert
+{
+	ClickhouseTarget *target;
+	struct ZSTD_CCtx_s *zstd;
+	ByteBuffer plain; /* what has yet to be compressed */
+	ByteBuffer body;
+	size_t statement_size;
+	size_t plain_size;
+	int64_t rows;
+
+	/* Which records it has, for the deduplication token. */
+	int32_t first_partition;
+	int32_t last_partition;
+	int64_t first_offset;
+	int64_t last_offset;
+	uint64_t digest;
+} ClickhouseInsert;
+
+extern void clickhouse_insert_init(ClickhouseInsert *insert, ClickhouseTarget *target);
+
+/* Drops the rows and frees all memory.  The insert can be used again. */
+extern void clickhouse_insert_reset(ClickhouseInsert *insert);
+
+/* Adds some rows, at least one.  The table has a column for each of the batch's. */
+extern bool clickhouse_insert_add(ClickhouseInsert *insert, const ClickhouseTable *table,
+								  const UrsaBatch *batch, const ClickhouseRow *rows, int count,
+								  UrsaStatus *status);
+
+/*
+ * Sends the rows, and is empty afterwards.  Inserts of the same records with the
+ * same "series" are duplicates of each other.
+ */
+extern bool clickhouse_insert_send(ClickhouseInsert *insert, int64_t series, size_t *bytes,
+								   UrsaStatus *status);
+
+/* Appends a block of the rows' keys, partitions and offsets to a buffer. */
+extern void clickhouse_append_keys(ByteBuffer *out, const ClickhouseTable *table,
+								   const UrsaBatch *batch, const ClickhouseRow *rows, int count);
+
+#endif /* URSA_SINK_CLICKHOUSE_INSERT_H */

@@ -1,0 +1,277 @@
+/*
+ * ledger.c
+ *	  A stream's row in the ledger: its markers, and what it may have sent beyond them.
+ */
+#include "sink/clickhouse/ledger.h"
+
+#include <stdio.h>
+
+#include "io/clock.h"
+#include "sink/clickhouse/ddl.h"
+#include "sink/clickhouse/sql.h"
+#include "sink/lake/errors.h"
+
+#define LEDGER_FORMAT 1
+
+/* Starting from the time keeps a later stream's rows above those of an earlier one. */
+#define NUMBERS_PER_MS 1000000
+
+#define items_of(buffer, type) ((type *) (buffer).data)
+#define count_of(buffer, type) ((int) ((buffer).size / sizeof(type)))
+
+static const char *
+own_rows(ClickhouseTarget *target)
+{
+	return clickhouse_sql(target->arena, "%S WHERE table_name = %Q AND stream = %Q",
+						  target->ledger_name, target->resolved->table_name,
+						  target->resolved->stream->id);
+}
+
+static bool
+take_lists(json_object *state, ClickhouseLedger *ledger)
+{
+	json_object *markers = document_array(state, "markers");
+	json_object *tasks = document_array(state, "openTasks");
+
+	for (int i = 0; i < document_length(markers); i++)
+	{
+		json_object *item = document_item(markers, i);
+		const char *attempt = document_string(item, "attempt");
+		UrsaMarker marker = {(int32_t) document_int(item, "lane", 0),
+							 document_int(item, "epoch", 0), document_int(item, "next", 0)};
+
+		snprintf(marker.attempt_id, sizeof(marker.attempt_id), "%s", attempt ? attempt : "");
+		buffer_append(&ledger->markers, &marker, sizeof(marker));
+	}
+	for (int i = 0; i < document_length(tasks); i++)
+	{
+		json_object *item = document_item(tasks, i);
+		UrsaTask task = {(int32_t) document_int(item, "lane", 0), 0, document_int(item, "end", 0)};
+
+		buffer_append(&ledger->open_tasks, &task, sizeof(task));
+	}
+	return !ledger->markers.failed && !ledger->open_tasks.failed;
+}
+
+static bool
+take_state(ClickhouseTarget *target, json_object *state, ClickhouseLedger *ledger,
+		   UrsaStatus *status)
+{
+	const char *table_id = document_string(state, "tableId");
+	const char *ttl = document_string(state, "ttl");
+	const char *settings = document_string(state, "settings");
+	json_object *truncation = document_object(state, "truncation");
+
+	if (document_int(state, "format", 0) != LEDGER_FORMAT || ttl == NULL || settings == NULL)
+		return lake_unsupported(status, "Upgrade ursa_mat, or restore the row.",
+								"this stream's row in %s is not of format %d", target->ledger_name,
+								LEDGER_FORMAT);
+
+	/* It says nothing of a table that was made since. */
+	if (table_id != NULL && (target->table.id == NULL || strcmp(table_id, target->table.id) != 0))
+		return true;
+
+	ledger->open_from = document_int(state, "openFrom", 0);
+	ledger->open_epoch = document_int(state, "openEpoch", 0);
+	ledger->is_wary = document_bool(state, "wary", false);
+	ledger->truncation = (ClickhouseTruncation){(int32_t) document_int(truncation, "partition", -1),
+												document_int(truncation, "offset", 0),
+												document_int(truncation, "timestamp", 0)};
+	ledger->ttl = ursa_strdup(target->arena, ttl);
+	ledger->settings = ursa_strdup(target->arena, settings);
+	return (take_lists(state, ledger) && ledger->ttl != NULL && ledger->settings != NULL) ||
+		   ursa_out_of_memory(status);
+}
+
+bool
+clickhouse_ledger_read(ClickhouseTarget *target, ClickhouseLedger *ledger, UrsaStatus *status)
+{
+	const char *query = clickhouse_sql(
+		target->arena, "SELECT max(sequence) AS last, argMax(state, sequence) AS text FROM %S",
+		own_rows(target));
+	const char *text;
+	json_object *state;
+	bool ok;
+
+	*ledger = (ClickhouseLedger){.truncation.partition = -1, .ttl = "", .settings = ""};
+	buffer_init(&ledger->markers, target->arena);
+	buffer_init(&ledger->open_tasks, target->arena);
+	if (!target->has_ledger)
+		return true;
+	if ((target->ledger_is_replicated && !clickhouse_sync(target, target->ledger_name, status)) ||
+		!clickhouse_select(&target->client, "read the ledger", query, status))
+		return false;
+	ledger->sequence = document_int(target->client.row, "last", 0);
+	text = document_string(target->client.row, "text");
+	if (ledger->sequence == 0)
+		return true;
+
+	state = text != NULL ? document_parse(bytes_of_text(text)) : NULL;
+	ok = take_state(target, state, ledger, status);
+	json_object_put(state);
+	return ok;
+}
+
+static const char *
+state_text(ClickhouseTarget *target, const ClickhouseLedger *ledger)
+{
+	const UrsaMarker *markers = items_of(ledger->markers, UrsaMarker);
+	const UrsaTask *tasks = items_of(ledger->open_tasks, UrsaTask);
+	const ClickhouseTruncation *truncation = &ledger->truncation;
+	ByteBuffer out;
+
+	buffer_init(&out, target->arena);
+	document_print(&out, "{'format':%d,'tableId':%s,'wary':%b,'ttl':%s,'settings':%s,'markers':[",
+				   LEDGER_FORMAT, target->table.id, ledger->is_wary, ledger->ttl, ledger->settings);
+	for (int i = 0; i < count_of(ledger->markers, UrsaMarker); i++)
+		document_print(&out, ",{'lane':%d,'epoch':%l,'next':%l,'attempt':%s}", markers[i].lane,
+					   markers[i].epoch, markers[i].next_offset, markers[i].attempt_id);
+	document_print(&out, "],'openFrom':%l,'openEpoch':%l,'openTasks':[", ledger->open_from,
+				   ledger->open_epoch);
+	for (int i = 0; i < count_of(ledger->open_tasks, UrsaTask); i++)
+		document_print(&out, ",{'lane':%d,'end':%l}", tasks[i].lane, tasks[i].end);
+	document_print(&out, "],'truncation':{'partition':%d,'offset':%l,'timestamp':%l}}",
+				   truncation->partition, truncation->offset, truncation->timestamp);
+	return ledger->markers.failed || ledger->open_tasks.failed ? NULL : buffer_text(&out);
+}
+
+static bool
+create_ledger(ClickhouseTarget *target, UrsaStatus *status)
+{
+	const char *statement = clickhouse_sql(
+		target->arena,
+		"CREATE TABLE IF NOT EXISTS %S (table_name String, stream UUID, sequence Int64, "
+		"state String) ENGINE = %SReplacingMergeTree(sequence) ORDER BY (table_name, stream) "
+		"SETTINGS fsync_after_insert = 1, fsync_part_directory = 1 "
+		"COMMENT 'How far ursa_mat has delivered each stream.  Do not change it.'",
+		target->ledger_name, target->replicates_tables ? "Replicated" : "");
+
+	target->has_ledger =
+		clickhouse_create_database(target, status) &&
+		clickhouse_execute(&target->client, "create the ledger", statement, status);
+	return target->has_ledger;
+}
+
+static bool
+store(ClickhouseTarget *target, ClickhouseLedger *ledger, const char *purpose, int64_t sequence,
+	  UrsaStatus *status)
+{
+	const char *statement = clickhouse_sql(
+		target->arena,
+		"INSERT INTO %S SELECT %Q, %Q, %I, %Q WHERE NOT throwIf("
+		"assumeNotNull((SELECT max(sequence) FROM %S)) > %I, "
+		"'" CLICKHOUSE_FENCE ": another attempt has written to the ledger')",
+		target->ledger_name, target->resolved->table_name, target->resolved->stream->id, sequence,
+		state_text(target, ledger), own_rows(target), ledger->sequence);
+
+	if ((!target->has_ledger && !create_ledger(target, status)) ||
+		!clickhouse_execute(&target->client, purpose, statement, status))
+		return false;
+	ledger->sequence = sequence;
+	return true;
+}
+
+int64_t
+clickhouse_ledger_next(const ClickhouseLedger *ledger)
+{
+	return URSA_MAX(ledger->sequence + 1, clock_ms(CLOCK_REALTIME) * NUMBERS_PER_MS);
+}
+
+bool
+clickhouse_ledger_write(ClickhouseTarget *target, ClickhouseLedger *ledger, UrsaStatus *status)
+{
+	return store(target, ledger, "write to the ledger", clickhouse_ledger_next(ledger), status);
+}
+
+static void
+close_ledger(ClickhouseLedger *ledger)
+{
+	ledger->open_from = 0;
+	ledger->open_tasks.size = 0;
+}
+
+static void
+note_reach(ClickhouseLedger *ledger, const UrsaTask *task)
+{
+	UrsaTask *tasks = items_of(ledger->open_tasks, UrsaTask);
+
+	for (int i = 0; i < count_of(ledger->open_tasks, UrsaTask); i++)
+	{
+		if (tasks[i].lane == task->lane)
+		{
+			tasks[i].end = URSA_MAX(tasks[i].end, task->end);
+			return;
+		}
+	}
+	buffer_append(&ledger->open_tasks, task, sizeof(*task));
+}
+
+bool
+clickhouse_ledger_open(ClickhouseTarget *target, ClickhouseLedger *ledger,
+					   const UrsaAttempt *attempt, int64_t first, UrsaStatus *status)
+{
+	int64_t end = first;
+
+	if (!clickhouse_ledger_is_open(ledger, attempt))
+	{
+		close_ledger(ledger);
+		ledger->open_from = first;
+		ledger->open_epoch = attempt->epoch;
+	}
+	for (int i = 0; i < attempt->task_count; i++)
+	{
+		note_reach(ledger, &attempt->tasks[i]);
+		end += attempt->tasks[i].end - attempt->tasks[i].start;
+	}
+	return store(target, ledger, "open the ledger", end, status);
+}
+
+static UrsaMarker *
+find_marker(const ClickhouseLedger *ledger, int32_t lane)
+{
+	UrsaMarker *markers = items_of(ledger->markers, UrsaMarker);
+
+	for (int i = 0; i < count_of(ledger->markers, UrsaMarker); i++)
+	{
+		if (markers[i].lane == lane)
+			return &markers[i];
+	}
+	return NULL;
+}
+
+/* Tasks can be shortened after rows were sent, which a later attempt must then find. */
+static bool
+covers_all_that_was_sent(const ClickhouseLedger *ledger)
+{
+	const UrsaTask *tasks = items_of(ledger->open_tasks, UrsaTask);
+
+	for (int i = 0; i < count_of(ledger->open_tasks, UrsaTask); i++)
+	{
+		const UrsaMarker *marker = find_marker(ledger, tasks[i].lane);
+
+		if (marker == NULL || marker->epoch != ledger->open_epoch ||
+			marker->next_offset < tasks[i].end)
+			return false;
+	}
+	return true;
+}
+
+bool
+clickhouse_ledger_commit(ClickhouseTarget *target, ClickhouseLedger *ledger,
+						 const UrsaAttempt *attempt, UrsaStatus *status)
+{
+	for (int i = 0; i < attempt->task_count; i++)
+	{
+		UrsaMarker marker = {attempt->tasks[i].lane, attempt->epoch, attempt->tasks[i].end};
+		UrsaMarker *old = find_marker(ledger, marker.lane);
+
+		memcpy(marker.attempt_id, attempt->id, sizeof(marker.attempt_id));
+		if (old != NULL)
+			*old = marker;
+		else
+			buffer_append(&ledger->markers, &marker, sizeof(marker));
+	}
+	if (!clickhouse_ledger_is_open(ledger, attempt) || covers_all_that_was_sent(ledger))
+		close_ledger(ledger);
+	return store(target, ledger, "commit", clickhouse_ledger_next(ledger), status);
+}

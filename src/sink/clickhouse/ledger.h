@@ -1,0 +1,63 @@
+/*
+ * ledger.h
+ *	  A stream's row in the ledger: its markers, and what it may have sent beyond them.
+ *
+ * Each row of a table has a sequence number, which grows with all that the stream
+ * sends.  An attempt opens the ledger, reserving numbers, before its first insert,
+ * and commits by storing its markers.  A ledger that is found open thus means that
+ * some rows from a known number on may have landed.
+ */
+#ifndef URSA_SINK_CLICKHOUSE_LEDGER_H
+#define URSA_SINK_CLICKHOUSE_LEDGER_H
+
+#include "sink/clickhouse/table.h"
+
+/* The last record that emptied a keyed table. */
+typedef struct ClickhouseTruncation
+{
+	int32_t partition; /* -1 for none */
+	int64_t offset;
+	int64_t timestamp;
+} ClickhouseTruncation;
+
+/* All of it lies in the target's arena. */
+typedef struct ClickhouseLedger
+{
+	int64_t sequence; /* above every number in use; also the version of the ledger's row */
+	ByteBuffer markers;
+
+	int64_t open_from; /* the first number that no marker covers; 0 when closed */
+	int64_t open_epoch;
+	ByteBuffer open_tasks; /* for each lane, how far rows may have been sent */
+
+	bool is_wary; /* whether the server has lately refused rows */
+	ClickhouseTruncation truncation;
+
+	/* What the policy last asked of the table. */
+	const char *ttl;
+	const char *settings;
+} ClickhouseLedger;
+
+extern bool clickhouse_ledger_read(ClickhouseTarget *target, ClickhouseLedger *ledger,
+								   UrsaStatus *status);
+
+/* Each of these writes fails as stale if anyone has written since the read. */
+extern bool clickhouse_ledger_write(ClickhouseTarget *target, ClickhouseLedger *ledger,
+									UrsaStatus *status);
+
+/* The attempt's rows have numbers from "first" on, which the next function gave. */
+extern bool clickhouse_ledger_open(ClickhouseTarget *target, ClickhouseLedger *ledger,
+								   const UrsaAttempt *attempt, int64_t first, UrsaStatus *status);
+extern int64_t clickhouse_ledger_next(const ClickhouseLedger *ledger);
+
+extern bool clickhouse_ledger_commit(ClickhouseTarget *target, ClickhouseLedger *ledger,
+									 const UrsaAttempt *attempt, UrsaStatus *status);
+
+/* Whether rows that an earlier attempt sent count for this one. */
+static inline bool
+clickhouse_ledger_is_open(const ClickhouseLedger *ledger, const UrsaAttempt *attempt)
+{
+	return ledger->open_from != 0 && ledger->open_epoch == attempt->epoch;
+}
+
+#endif /* URSA_SINK_CLICKHOUSE_LEDGER_H */

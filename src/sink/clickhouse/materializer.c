@@ -1,0 +1,187 @@
+/*
+ * materializer.c
+ *	  The ClickHouse sink's side of an attempt.
+ *
+ * ClickHouse has no commit that spans inserts, so rows show as they are written, and
+ * the commit stores the markers alone.  docs/clickhouse.md has the protocol.
+ */
+#include "sink/clickhouse/materializer.h"
+
+#include "sink/clickhouse/writer.h"
+
+typedef struct ClickhouseMaterializer
+{
+	UrsaMaterializer base;
+	ClickhouseTarget target;
+	ClickhouseLedger ledger;
+	ClickhouseWriter writer;
+	UrsaField loaded_schema;
+} ClickhouseMaterializer;
+
+#define sink_of(materializer) ((ClickhouseMaterializer *) (materializer))
+
+static UrsaEvolutionSet
+supported_evolutions(UrsaMaterializer *self)
+{
+	return CLICKHOUSE_EVOLUTIONS;
+}
+
+static bool
+recover(UrsaMaterializer *self, bool adopt, UrsaTableState *state, UrsaStatus *status)
+{
+	ClickhouseMaterializer *sink = sink_of(self);
+	ClickhouseTarget *target = &sink->target;
+
+	if (!clickhouse_load(target, status) ||
+		!clickhouse_ledger_read(target, &sink->ledger, status) ||
+		!clickhouse_writer_recover(&sink->writer, status))
+		return false;
+	sink->loaded_schema = target->table.schema;
+	*state = (UrsaTableState){
+		.table_id = target->table.id,
+		.location = target->name,
+		.markers = (const UrsaMarker *) sink->ledger.markers.data,
+		.marker_count = (int) (sink->ledger.markers.size / sizeof(UrsaMarker)),
+		.is_ours = target->table.is_ours,
+		.size = target->table.size,
+	};
+	return true;
+}
+
+static bool
+holds(UrsaMaterializer *self, const UrsaAttempt *attempt, const UrsaRecord *record)
+{
+	return clickhouse_writer_holds(&sink_of(self)->writer, attempt, record);
+}
+
+static bool
+begin(UrsaMaterializer *self, const UrsaAttempt *attempt, const UrsaField *schema,
+	  UrsaStatus *status)
+{
+	return clickhouse_writer_begin(&sink_of(self)->writer, attempt, status);
+}
+
+static bool
+write_batch(UrsaMaterializer *self, UrsaBatch *batch, UrsaStatus *status)
+{
+	bool ok = clickhouse_writer_write(&sink_of(self)->writer, batch, status);
+
+	batch->rows.release(&batch->rows);
+	return ok;
+}
+
+static bool
+prepare(UrsaMaterializer *self, UrsaCommitResult *result, UrsaStatus *status)
+{
+	ClickhouseMaterializer *sink = sink_of(self);
+
+	if (!clickhouse_writer_prepare(&sink->writer, status))
+		return false;
+	*result = (UrsaCommitResult){
+		.records = sink->writer.records,
+		.bytes = (int64_t) sink->writer.bytes,
+		.table_id = sink->target.table.id,
+		.location = sink->target.name,
+	};
+	return true;
+}
+
+static void
+abort_attempt(UrsaMaterializer *self)
+{
+	clickhouse_writer_abort(&sink_of(self)->writer);
+}
+
+/* Even a refusal leaves it open: the same request may have come twice. */
+static UrsaCommitOutcome
+commit(UrsaMaterializer *self, UrsaCommitResult *result, UrsaStatus *status)
+{
+	ClickhouseMaterializer *sink = sink_of(self);
+
+	if (!clickhouse_ledger_commit(&sink->target, &sink->ledger, sink->writer.attempt, status))
+		return sink->target.client.maybe_received ? URSA_COMMIT_UNKNOWN : URSA_COMMIT_FAILED;
+	abort_attempt(self);
+	buffer_reset(&sink->writer.landed);
+	return URSA_COMMIT_DONE;
+}
+
+static void
+close_materializer(UrsaMaterializer *self)
+{
+	ClickhouseMaterializer *sink = sink_of(self);
+
+	abort_attempt(self);
+	buffer_reset(&sink->writer.landed);
+	clickhouse_client_close(&sink->target.client);
+	arena_reset(&sink->target.memory);
+	ursa_free(sink->target.runtime.allocator, sink);
+}
+
+UrsaMaterializer *
+clickhouse_materializer_create(UrsaRuntime runtime, const UrsaResolved *resolved,
+							   UrsaStatus *status)
+{
+	ClickhouseMaterializer *sink = ursa_alloc(runtime.allocator, sizeof(*sink));
+	ClickhouseTarget *target;
+
+	if (sink == NULL)
+	{
+		ursa_out_of_memory(status);
+		return NULL;
+	}
+	sink->base = (UrsaMaterializer){
+		.supported_evolutions = supported_evolutions,
+		.recover = recover,
+		.begin = begin,
+		.write = write_batch,
+		.prepare = prepare,
+		.commit = commit,
+		.abort = abort_attempt,
+		.close = close_materializer,
+		.holds = holds,
+	};
+	target = &sink->target;
+	target->runtime = runtime;
+	target->resolved = resolved;
+	target->is_keyed = resolved->policy->write_mode != URSA_MODE_APPEND;
+	target->arena = &target->memory.allocator;
+	arena_init(&target->memory, runtime.allocator);
+	clickhouse_writer_init(&sink->writer, target, &sink->ledger);
+	if (clickhouse_client_open(&target->client, &target->runtime, resolved->catalog, status))
+		return &sink->base;
+	close_materializer(&sink->base);
+	return NULL;
+}
+
+static const UrsaField *
+load_schema(UrsaMaterializer *self)
+{
+	ClickhouseMaterializer *sink = sink_of(self);
+
+	return sink->loaded_schema.type == URSA_TYPE_STRUCT ? &sink->loaded_schema : NULL;
+}
+
+static bool
+evolve(UrsaMaterializer *self, const UrsaField *schema, UrsaStatus *status)
+{
+	return clickhouse_writer_evolve(&sink_of(self)->writer, schema, status);
+}
+
+/* Ours, and the virtual columns that MergeTree stores. */
+static const char *const *
+reserved_names(UrsaMaterializer *self)
+{
+	static const char *const names[] = {
+		"_ursa_stream",	  "_ursa_partition", "_ursa_offset",
+		"_ursa_sequence", "_ursa_deleted",	 "_row_exists",
+		"_block_number",  "_block_offset",	 NULL,
+	};
+
+	return names;
+}
+
+const UrsaTableSchemaService clickhouse_schema_service = {
+	.load = load_schema,
+	.evolve = evolve,
+	.reserved_names = reserved_names,
+};

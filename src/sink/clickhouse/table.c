@@ -1,0 +1,356 @@
+/*
+ * table.c
+ *	  A ClickHouse table as the server describes it, and whether it will do.
+ */
+#include "sink/clickhouse/table.h"
+
+#include <stdlib.h>
+
+#include "format/schema.h"
+#include "sink/clickhouse/sql.h"
+#include "sink/lake/errors.h"
+
+#define NO_UUID "00000000-0000-0000-0000-000000000000"
+
+const ClickhouseOwnColumn clickhouse_own_columns[CLICKHOUSE_OWN_COLUMNS] = {
+	{"_ursa_stream", "UUID", "ZSTD(1)"},		 {"_ursa_partition", "Int32", "ZSTD(1)"},
+	{"_ursa_offset", "Int64", "Delta, ZSTD(1)"}, {"_ursa_sequence", "UInt64", "Delta, ZSTD(1)"},
+	{"_ursa_deleted", "UInt8", "ZSTD(1)"},
+};
+
+/* One row, whatever exists.  A table's constraints show only in its CREATE statement. */
+static const char describe_query[] =
+	"WITH %Q AS db, %Q AS wanted, replaceAll(%Q, '-', '') AS stream "
+	"SELECT any(toString(uuid)) AS id, any(engine) AS kind, any(engine_full) AS definition, "
+	"any(sorting_key) AS order_key, any(comment) AS remark, any(total_bytes) AS size, "
+	"max(arrayMax(x -> toInt64OrZero(x), "
+	"extractAll(create_table_query, 'CONSTRAINT " CLICKHOUSE_CHANGE "([0-9]+)'))) AS changes, "
+	"any(extractAll(create_table_query, "
+	"concat('CONSTRAINT (" CLICKHOUSE_FENCE "_', stream, '_[0-9]+)'))) AS fences, "
+	"(SELECT any(engine) FROM system.databases WHERE name = db) AS database_kind, "
+	"(SELECT any(engine) FROM system.tables "
+	"WHERE database = db AND name = '" CLICKHOUSE_LEDGER "') AS ledger_kind, "
+	"(SELECT mapFromArrays(groupArray(name), groupArray(value)) FROM system.merge_tree_settings "
+	"WHERE endsWith(name, 'replicated_deduplication_window')) AS default_windows, "
+	"(SELECT groupArray([name, type, comment, default_kind, compression_codec, "
+	"toString(is_in_partition_key)]) FROM (SELECT * FROM system.columns "
+	"WHERE database = db AND table = wanted ORDER BY position)) AS column_list, "
+	"toString(toDate32('9999-12-31')) AS last_date "
+	"FROM system.tables WHERE database = db AND name = wanted";
+
+/* The places in an item of column_list. */
+enum
+{
+	ITEM_NAME,
+	ITEM_TYPE,
+	ITEM_COMMENT,
+	ITEM_DEFAULT_KIND,
+	ITEM_CODEC,
+	ITEM_IN_PARTITION_KEY
+};
+
+static const char *
+member(json_object *row, const char *key)
+{
+	const char *text = document_string(row, key);
+
+	return text != NULL ? text : "";
+}
+
+static const char *
+item_text(json_object *array, int index)
+{
+	json_object *item = index < document_length(array) ? document_item(array, index) : NULL;
+
+	return item != NULL ? json_object_get_string(item) : "";
+}
+
+static bool
+take_prefix(const char **text, const char *prefix)
+{
+	if (strncmp(*text, prefix, strlen(prefix)) != 0)
+		return false;
+	*text += strlen(prefix);
+	return true;
+}
+
+static bool
+take_replicated(const char **engine)
+{
+	return take_prefix(engine, "Replicated") || take_prefix(engine, "Shared");
+}
+
+static bool
+refuse(const ClickhouseTarget *target, const char *why, const char *hint, UrsaStatus *status)
+{
+	if (why == NULL || hint == NULL)
+		return ursa_out_of_memory(status);
+	return lake_unsupported(status, hint, "cannot deliver exactly once to table %s: %s",
+							target->name, why);
+}
+
+/* Any other engine merges rows away or hands them on, so that we cannot tell what landed. */
+static bool
+check_engine(ClickhouseTarget *target, json_object *row, UrsaStatus *status)
+{
+	const char *engine = member(row, "kind");
+	const char *definition = member(row, "definition");
+	const char *arguments_end = strchr(definition, ')');
+	const char *versioning = "_ursa_sequence, _ursa_deleted)";
+	const char *found = strstr(definition, versioning);
+	const char *why = ursa_format(target->arena, "its engine is %s", engine);
+
+	target->table.is_replicated = take_replicated(&engine);
+	if (!target->is_keyed)
+		return strcmp(engine, "MergeTree") == 0 ||
+			   refuse(target, why,
+					  "Point the stream at a table with ENGINE = MergeTree, and fill this one from "
+					  "it by CREATE MATERIALIZED VIEW ... TO.",
+					  status);
+	if (strcmp(engine, "ReplacingMergeTree") != 0 || found == NULL ||
+		found + strlen(versioning) - 1 != arguments_end)
+		return refuse(
+			target, clickhouse_sql(target->arena, "%S, without our versions", why),
+			"For UPSERT and CDC, point the stream at a new table, or at one with ENGINE = "
+			"ReplacingMergeTree(_ursa_sequence, _ursa_deleted) ORDER BY its key.",
+			status);
+	return true;
+}
+
+static bool
+check_window(ClickhouseTarget *target, json_object *row, UrsaStatus *status)
+{
+	const char *setting =
+		CLICKHOUSE_WINDOW_SETTING + (target->table.is_replicated ? strlen("non_") : 0);
+	const char *pattern = ursa_format(target->arena, " %s = ", setting);
+	const char *value;
+
+	if (pattern == NULL)
+		return ursa_out_of_memory(status);
+	value = strstr(member(row, "definition"), pattern);
+	if (value != NULL)
+		value += strlen(pattern);
+	else
+		value = member(document_object(row, "default_windows"), setting);
+	if (strtoll(value + (*value == '\''), NULL, 10) > 0)
+		return true;
+	return refuse(target, ursa_format(target->arena, "its %s is 0", setting),
+				  clickhouse_sql(target->arena, "Run: ALTER TABLE %S MODIFY SETTING %S = 1000.",
+								 target->name, setting),
+				  status);
+}
+
+static int
+find_own_column(const char *name)
+{
+	for (int i = 0; i < CLICKHOUSE_OWN_COLUMNS; i++)
+	{
+		if (strcmp(name, clickhouse_own_columns[i].name) == 0)
+			return i;
+	}
+	return -1;
+}
+
+static bool
+check_own_columns(ClickhouseTarget *target, json_object *list, UrsaStatus *status)
+{
+	const char *types[CLICKHOUSE_OWN_COLUMNS] = {NULL};
+	ByteBuffer changes;
+
+	for (int i = 0; i < document_length(list); i++)
+	{
+		int own = find_own_column(item_text(document_item(list, i), ITEM_NAME));
+
+		if (own >= 0)
+			types[own] = item_text(document_item(list, i), ITEM_TYPE);
+	}
+	buffer_init(&changes, target->arena);
+	for (int i = 0; i < clickhouse_own_count(target); i++)
+	{
+		const ClickhouseOwnColumn *own = &clickhouse_own_columns[i];
+
+		if (types[i] == NULL || strcmp(types[i], own->type) != 0)
+			clickhouse_print_item(&changes, "%S COLUMN %S %S", types[i] ? "MODIFY" : "ADD",
+								  own->name, own->type);
+	}
+	if (types[CLICKHOUSE_SEQUENCE] == NULL)
+		clickhouse_print_item(&changes, "ADD " CLICKHOUSE_INDEX);
+	return (changes.size == 0 && !changes.failed) ||
+		   refuse(target, "it lacks the columns that tell which records it has",
+				  clickhouse_sql(target->arena, "Run: ALTER TABLE %S %S.", target->name,
+								 buffer_text(&changes)),
+				  status);
+}
+
+bool
+clickhouse_reserve_columns(UrsaAllocator *arena, ClickhouseTable *table, int count)
+{
+	table->schema = (UrsaField){.name = "", .type = URSA_TYPE_STRUCT};
+	table->schema.children = ursa_alloc(arena, (count + 1) * sizeof(UrsaField));
+	table->columns = ursa_alloc(arena, (count + 1) * sizeof(ClickhouseColumn));
+	return table->schema.children != NULL && table->columns != NULL;
+}
+
+ClickhouseColumn *
+clickhouse_add_column(ClickhouseTarget *target, ClickhouseTable *table, const char *name,
+					  const char *type, const char *comment)
+{
+	UrsaField *field = &table->schema.children[table->schema.child_count];
+	ClickhouseColumn *column = &table->columns[table->schema.child_count++];
+
+	*column = (ClickhouseColumn){.type.field = field, .codec = ""};
+	field->name = ursa_strdup(target->arena, name);
+	if (field->name == NULL || type == NULL || comment == NULL ||
+		!clickhouse_read_type(&target->types, type, comment, &column->type))
+		return NULL;
+	return column;
+}
+
+static bool
+read_column(ClickhouseTarget *target, json_object *item)
+{
+	const char *kind = item_text(item, ITEM_DEFAULT_KIND);
+	bool is_computed = strcmp(kind, "MATERIALIZED") == 0 || strcmp(kind, "ALIAS") == 0;
+	ClickhouseColumn *column = clickhouse_add_column(
+		target, &target->table, item_text(item, ITEM_NAME),
+		is_computed ? kind : item_text(item, ITEM_TYPE), item_text(item, ITEM_COMMENT));
+
+	if (column == NULL)
+		return false;
+	column->has_default = kind[0] != '\0';
+	column->in_partition_key = strcmp(item_text(item, ITEM_IN_PARTITION_KEY), "1") == 0;
+	column->codec = ursa_strdup(target->arena, item_text(item, ITEM_CODEC));
+	return column->codec != NULL;
+}
+
+static bool
+read_table(ClickhouseTarget *target, json_object *row)
+{
+	ClickhouseTable *table = &target->table;
+	json_object *list = document_array(row, "column_list");
+	json_object *fences = document_array(row, "fences");
+
+	table->id = ursa_strdup(target->arena, member(row, "id"));
+	table->size = document_int(row, "size", -1);
+	table->changes = document_int(row, "changes", 0);
+	table->is_ours = document_member_is(row, "remark", CLICKHOUSE_TABLE_COMMENT);
+	table->has_ttl = strstr(member(row, "definition"), " TTL ") != NULL;
+	table->fences = ursa_alloc(target->arena, (document_length(fences) + 1) * sizeof(char *));
+	if (table->id == NULL || table->fences == NULL ||
+		!clickhouse_reserve_columns(target->arena, table, document_length(list)))
+		return false;
+	for (int i = 0; i < document_length(fences); i++)
+	{
+		table->fences[i] = ursa_strdup(target->arena, item_text(fences, i));
+		if (table->fences[i] == NULL)
+			return false;
+	}
+	for (int i = 0; i < document_length(list); i++)
+	{
+		json_object *item = document_item(list, i);
+
+		if (find_own_column(item_text(item, ITEM_NAME)) < 0 && !read_column(target, item))
+			return false;
+	}
+	return true;
+}
+
+static UrsaField *
+find_key_column(const UrsaField *schema, const char *name)
+{
+	for (int i = 0; i < schema->child_count; i++)
+	{
+		UrsaField *field = &schema->children[i];
+
+		if (strcmp(field->name, name) == 0 && field->type != URSA_TYPE_OPAQUE &&
+			!type_is_nested(field->type))
+			return field;
+	}
+	return NULL;
+}
+
+/* Rows replace each other by the sorting key, so that is the table's key. */
+static bool
+read_key(ClickhouseTarget *target, const char *at, UrsaStatus *status)
+{
+	for (int position = 1;; position++, at++)
+	{
+		const char *name = clickhouse_take_name(target->arena, &at);
+		UrsaField *field;
+
+		if (name == NULL)
+			return ursa_out_of_memory(status);
+		field = find_key_column(&target->table.schema, name);
+		if (field == NULL || (*at != ',' && *at != '\0'))
+			return refuse(target, "its sorting key is not a list of plain columns",
+						  "Point the stream at a new table, or at one that is ORDER BY its key.",
+						  status);
+		field->key_position = position;
+		if (*at == '\0')
+			return true;
+	}
+}
+
+static bool
+take_description(ClickhouseTarget *target, json_object *row, UrsaStatus *status)
+{
+	const char *ledger_engine = member(row, "ledger_kind");
+
+	target->types = (ClickhouseTypeReader){
+		.arena = target->arena, .wide_dates = document_member_is(row, "last_date", "9999-12-31")};
+	target->has_database = member(row, "database_kind")[0] != '\0';
+	target->replicates_tables = document_member_is(row, "database_kind", "Replicated");
+	target->has_ledger = ledger_engine[0] != '\0';
+	target->ledger_is_replicated = take_replicated(&ledger_engine);
+	if (member(row, "kind")[0] == '\0')
+		return true;
+
+	if (!read_table(target, row))
+		return ursa_out_of_memory(status);
+	if (strcmp(target->table.id, NO_UUID) == 0)
+		return refuse(target, "it has no UUID, by which to tell it from a later one of its name",
+					  "Move it into a database with ENGINE = Atomic, by RENAME TABLE.", status);
+	return check_engine(target, row, status) &&
+		   check_own_columns(target, document_array(row, "column_list"), status) &&
+		   check_window(target, row, status) &&
+		   (!target->is_keyed || read_key(target, member(row, "order_key"), status));
+}
+
+static bool
+check_version(ClickhouseClient *client, UrsaStatus *status)
+{
+	const char *version;
+
+	if (client->version[0] != '\0')
+		return true;
+	version = clickhouse_ask_version(client, status);
+	return version != NULL && clickhouse_accept_version(client, version, status);
+}
+
+bool
+clickhouse_load(ClickhouseTarget *target, UrsaStatus *status)
+{
+	const char *database = target->resolved->table_namespace;
+	const char *name = target->resolved->table_name;
+	const char *query;
+
+	arena_reset(&target->memory);
+	target->table = (ClickhouseTable){.size = -1};
+	target->name = clickhouse_sql(target->arena, "%N.%N", database, name);
+	target->ledger_name = clickhouse_sql(target->arena, "%N." CLICKHOUSE_LEDGER, database);
+	query =
+		clickhouse_sql(target->arena, describe_query, database, name, target->resolved->stream->id);
+	if (target->name == NULL || target->ledger_name == NULL)
+		return ursa_out_of_memory(status);
+	return check_version(&target->client, status) &&
+		   clickhouse_select(&target->client, "describe the table", query, status) &&
+		   take_description(target, target->client.row, status);
+}
+
+bool
+clickhouse_sync(ClickhouseTarget *target, const char *name, UrsaStatus *status)
+{
+	return clickhouse_execute(
+		&target->client, "sync the replica",
+		clickhouse_sql(target->arena, "SYSTEM SYNC REPLICA %S LIGHTWEIGHT", name), status);
+}

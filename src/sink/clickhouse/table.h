@@ -1,0 +1,106 @@
+/*
+ * table.h
+ *	  A ClickHouse table as the server describes it, and whether it will do.
+ */
+#ifndef URSA_SINK_CLICKHOUSE_TABLE_H
+#define URSA_SINK_CLICKHOUSE_TABLE_H
+
+#include "base/memory.h"
+#include "sink/clickhouse/client.h"
+#include "sink/clickhouse/types.h"
+#include "ursa_mat/sink.h"
+
+#define CLICKHOUSE_LEDGER "_ursa_mat_ledger"
+
+/* Marks the tables that we create; the number is the version of their layout. */
+#define CLICKHOUSE_TABLE_COMMENT "ursa_mat 1"
+
+#define CLICKHOUSE_WINDOW_SETTING "non_replicated_deduplication_window"
+
+/* The columns that every row carries, apart from the record's. */
+typedef enum ClickhouseOwn
+{
+	CLICKHOUSE_STREAM,
+	CLICKHOUSE_PARTITION,
+	CLICKHOUSE_OFFSET,
+	CLICKHOUSE_SEQUENCE,
+	CLICKHOUSE_DELETED, /* in keyed tables alone */
+	CLICKHOUSE_OWN_COLUMNS
+} ClickhouseOwn;
+
+typedef struct ClickhouseOwnColumn
+{
+	const char *name;
+	const char *type;
+	const char *codec;
+} ClickhouseOwnColumn;
+
+extern const ClickhouseOwnColumn clickhouse_own_columns[CLICKHOUSE_OWN_COLUMNS];
+
+/* Lets a retry find the latest rows without reading the others. */
+#define CLICKHOUSE_INDEX "INDEX _ursa_sequence _ursa_sequence TYPE minmax GRANULARITY 4"
+
+typedef struct ClickhouseColumn
+{
+	ClickhouseType type;
+	const char *codec; /* "CODEC(...)", or empty */
+	bool has_default;
+	bool in_partition_key;
+} ClickhouseColumn;
+
+typedef struct ClickhouseTable
+{
+	const char *id; /* its UUID; NULL while there is no table */
+	UrsaField schema;
+	ClickhouseColumn *columns; /* parallel to the schema's */
+	int64_t size;
+	int64_t changes;	 /* the number of the last constraint that counts a change of type */
+	const char **fences; /* the stream's, ending with a NULL */
+	bool is_ours;
+	bool has_ttl;
+	bool is_replicated;
+} ClickhouseTable;
+
+/* What all parts of the sink work on. */
+typedef struct ClickhouseTarget
+{
+	UrsaRuntime runtime;
+	const UrsaResolved *resolved;
+	ClickhouseClient client;
+	bool is_keyed;
+	bool layout_checked;
+
+	/* The rest lasts from one load to the next. */
+	Arena memory;
+	UrsaAllocator *arena;
+	const char *name;		 /* of the table, as SQL */
+	const char *ledger_name; /* likewise */
+	ClickhouseTypeReader types;
+	ClickhouseTable table;
+	bool has_database;
+	bool replicates_tables; /* whether the database's tables must be replicated */
+	bool has_ledger;
+	bool ledger_is_replicated;
+} ClickhouseTarget;
+
+static inline int
+clickhouse_own_count(const ClickhouseTarget *target)
+{
+	return target->is_keyed ? CLICKHOUSE_OWN_COLUMNS : CLICKHOUSE_DELETED;
+}
+
+/* Reads the table afresh, and refuses one in which exactly-once cannot hold. */
+extern bool clickhouse_load(ClickhouseTarget *target, UrsaStatus *status);
+
+/* Gives a table room for this many columns.  False if memory ran out. */
+extern bool clickhouse_reserve_columns(UrsaAllocator *arena, ClickhouseTable *table, int count);
+
+/* Appends a column to a table that has room.  NULL if memory ran out or an argument is NULL. */
+extern ClickhouseColumn *clickhouse_add_column(ClickhouseTarget *target, ClickhouseTable *table,
+											   const char *name, const char *type,
+											   const char *comment);
+
+/* Waits until this replica has all that the others had been given. */
+extern bool clickhouse_sync(ClickhouseTarget *target, const char *name, UrsaStatus *status);
+
+#endif /* URSA_SINK_CLICKHOUSE_TABLE_H */

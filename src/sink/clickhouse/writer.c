@@ -1,0 +1,434 @@
+/*
+ * writer.c
+ *	  Getting an attempt's rows into the table, each of them once.
+ *
+ * Batches are gathered into large inserts.  The server refuses an insert whole, and by
+ * then its records are gone and cannot be made dead letters.  So a refusal makes the
+ * stream wary and restarts the attempt.  A wary attempt sends each batch by itself, and
+ * halves it until the rows at fault stand alone.
+ */
+#include "sink/clickhouse/writer.h"
+
+#include <stdlib.h>
+
+#include "format/schema.h"
+#include "format/value.h"
+#include "sink/clickhouse/keyed.h"
+#include "sink/clickhouse/landed.h"
+#include "sink/clickhouse/layout.h"
+#include "sink/clickhouse/sql.h"
+#include "sink/lake/errors.h"
+
+/* Under these, the server's defaults make one block of an insert. */
+#define MAX_INSERT_ROWS	 1000000
+#define MAX_INSERT_BYTES ((size_t) 32 << 20)
+
+/* Some rows of a batch on their way to the server. */
+typedef struct Sending
+{
+	ClickhouseWriter *writer;
+	const UrsaBatch *batch;
+	bool is_replay;
+} Sending;
+
+void
+clickhouse_writer_init(ClickhouseWriter *writer, ClickhouseTarget *target, ClickhouseLedger *ledger)
+{
+	*writer = (ClickhouseWriter){.target = target, .ledger = ledger};
+	clickhouse_insert_init(&writer->insert, target);
+	buffer_init(&writer->landed, target->runtime.allocator);
+}
+
+void
+clickhouse_writer_abort(ClickhouseWriter *writer)
+{
+	clickhouse_insert_reset(&writer->insert);
+	*writer = (ClickhouseWriter){writer->target, writer->ledger,	  writer->insert,
+								 writer->landed, writer->has_altered, writer->has_sent};
+}
+
+/* A keyed table merges rows away, so there all is sent again, under higher numbers. */
+static bool
+look_for_landed(ClickhouseWriter *writer, UrsaStatus *status)
+{
+	return writer->target->is_keyed ||
+		   clickhouse_find_landed(writer->target, writer->ledger->open_from, &writer->landed,
+								  status);
+}
+
+bool
+clickhouse_writer_recover(ClickhouseWriter *writer, UrsaStatus *status)
+{
+	clickhouse_writer_abort(writer);
+	buffer_reset(&writer->landed);
+	writer->has_altered = writer->has_sent = false;
+	return writer->ledger->open_from == 0 || writer->target->table.id == NULL ||
+		   (clickhouse_fence(writer->target, writer->ledger->sequence, status) &&
+			look_for_landed(writer, status));
+}
+
+static bool
+apply_plan(ClickhouseWriter *writer, UrsaStatus *status)
+{
+	bool has_plan = writer->has_plan;
+
+	writer->has_plan = false;
+	writer->has_altered |= has_plan;
+	return !has_plan || clickhouse_apply(writer->target, &writer->plan, status);
+}
+
+/* New columns wait for the first insert, since later records may yet change their types. */
+bool
+clickhouse_writer_evolve(ClickhouseWriter *writer, const UrsaField *schema, UrsaStatus *status)
+{
+	if (writer->has_altered)
+		return lake_stale(status, "table %s needs to be changed once more", writer->target->name);
+	writer->has_plan = clickhouse_plan(writer->target, schema, &writer->plan, status);
+	return writer->has_plan && (writer->plan.retyped == NULL || apply_plan(writer, status));
+}
+
+bool
+clickhouse_writer_holds(ClickhouseWriter *writer, const UrsaAttempt *attempt,
+						const UrsaRecord *record)
+{
+	bool holds = clickhouse_ledger_is_open(writer->ledger, attempt) &&
+				 clickhouse_has_landed(&writer->landed, record);
+
+	writer->records += holds;
+	return holds;
+}
+
+bool
+clickhouse_writer_begin(ClickhouseWriter *writer, const UrsaAttempt *attempt, UrsaStatus *status)
+{
+	writer->attempt = attempt;
+	writer->first_sequence = writer->next_sequence = clickhouse_ledger_next(writer->ledger);
+	writer->truncation = writer->ledger->truncation;
+
+	/* An operator has moved the stream, and an offset may now mean another record. */
+	if (!clickhouse_ledger_is_open(writer->ledger, attempt))
+		buffer_reset(&writer->landed);
+	return !writer->has_sent || look_for_landed(writer, status);
+}
+
+static const ClickhouseTable *
+coming_table(const ClickhouseWriter *writer)
+{
+	return writer->has_plan ? &writer->plan.table : &writer->target->table;
+}
+
+static bool
+apply_ttl(ClickhouseTarget *target, ClickhouseLedger *ledger, UrsaStatus *status)
+{
+	const char *ttl = clickhouse_plan_ttl(target, &target->table.schema, status);
+	const char *command = target->table.has_ttl ? "REMOVE TTL" : "";
+
+	if (ttl == NULL || strcmp(ttl, ledger->ttl) == 0)
+		return ttl != NULL;
+	if (ttl[0] != '\0')
+		command = clickhouse_sql(target->arena, "MODIFY TTL %S SETTINGS alter_sync = 0", ttl);
+	ledger->ttl = ttl;
+	return clickhouse_alter(target, "apply rowRetentionMs", command, status);
+}
+
+static bool
+apply_settings(ClickhouseTarget *target, ClickhouseLedger *ledger, bool is_new, UrsaStatus *status)
+{
+	const char *settings = clickhouse_plan_settings(target);
+	const char *old = ledger->settings;
+
+	if (settings == NULL)
+		return ursa_out_of_memory(status);
+	ledger->settings = settings;
+	return is_new || settings[0] == '\0' || strcmp(settings, old) == 0 ||
+		   clickhouse_alter(target, "apply table.properties",
+							clickhouse_sql(target->arena, "MODIFY SETTING %S", settings), status);
+}
+
+/* Makes the table what the policy and the schema ask for, and opens the ledger. */
+static bool
+make_ready(ClickhouseWriter *writer, UrsaStatus *status)
+{
+	ClickhouseTarget *target = writer->target;
+	bool is_new = target->table.id == NULL;
+
+	if (writer->is_open)
+		return true;
+	if (!is_new && !target->layout_checked && !clickhouse_check_layout(target, status))
+		return false;
+	target->layout_checked = true;
+	writer->is_open = apply_plan(writer, status) && clickhouse_apply_codec(target, status) &&
+					  apply_ttl(target, writer->ledger, status) &&
+					  apply_settings(target, writer->ledger, is_new, status) &&
+					  clickhouse_ledger_open(target, writer->ledger, writer->attempt,
+											 writer->first_sequence, status);
+	return writer->is_open;
+}
+
+static bool
+send_insert(ClickhouseWriter *writer, UrsaStatus *status)
+{
+	int64_t series = writer->target->is_keyed ? writer->first_sequence : writer->ledger->open_from;
+
+	writer->has_sent = true;
+	return clickhouse_insert_send(&writer->insert, series, &writer->bytes, status);
+}
+
+static bool
+flush(ClickhouseWriter *writer, UrsaStatus *status)
+{
+	ClickhouseTarget *target = writer->target;
+	UrsaStatus refusal;
+
+	if (writer->insert.rows == 0)
+		return true;
+	if (!make_ready(writer, status))
+		return false;
+	if (send_insert(writer, status))
+		return true;
+	if (target->client.refusal == CLICKHOUSE_NO_REFUSAL)
+		return false;
+
+	refusal = *status;
+	writer->ledger->is_wary = true;
+	return clickhouse_ledger_write(target, writer->ledger, status) &&
+		   lake_stale(status, "%s", refusal.message);
+}
+
+static bool
+reject(ClickhouseWriter *writer, const UrsaRecord *record, const UrsaStatus *cause,
+	   UrsaStatus *status)
+{
+	UrsaFailureHandler *failures = writer->target->runtime.failures;
+
+	writer->records--;
+	return failures->reject(failures, &(UrsaFailure){record, cause}, status);
+}
+
+static bool
+reject_refused(ClickhouseWriter *writer, const UrsaRecord *record, const UrsaStatus *refusal,
+			   UrsaStatus *status)
+{
+	UrsaStatus cause;
+
+	lake_fail(&cause, URSA_BAD_RECORD, URSA_MESSAGE_SERIALIZE_TO_LAKEHOUSE_ERROR, "22000",
+			  "Change the table so that it takes the record, and replay the dead letter.", "%s",
+			  refusal->message);
+	return reject(writer, record, &cause, status);
+}
+
+/* Brings together the rows of each partition, as far as the key's columns show it. */
+static int
+compare_partitions(const void *a, const void *b, void *context)
+{
+	const Sending *sending = context;
+	const ClickhouseTable *table = &sending->writer->target->table;
+	const ClickhouseRow *rows[] = {a, b};
+
+	for (int i = 0; i < table->schema.child_count; i++)
+	{
+		const UrsaField *field = &table->schema.children[i];
+		const struct ArrowArray *array = sending->batch->rows.children[i];
+		ValueScratch scratch[2];
+		UrsaBytes values[2];
+		int order;
+
+		if (!table->columns[i].in_partition_key || type_is_nested(field->type) ||
+			field->type == URSA_TYPE_OPAQUE)
+			continue;
+		for (int side = 0; side < 2; side++)
+			values[side] = value_at(field, array, rows[side]->index, &scratch[side]);
+		order = values[0].data != NULL && values[1].data != NULL
+					? value_compare(field->type, values[0], values[1])
+					: (values[0].data != NULL) - (values[1].data != NULL);
+		if (order != 0)
+			return order;
+	}
+	return (rows[0]->index > rows[1]->index) - (rows[0]->index < rows[1]->index);
+}
+
+/* A refusal may come from a view, or from a later block, after some rows have landed. */
+static bool
+drop_landed(ClickhouseTarget *target, ClickhouseRow *rows, int *count, UrsaStatus *status)
+{
+	int64_t from = INT64_MAX;
+	ByteBuffer landed;
+	bool ok;
+
+	for (int i = 0; i < *count; i++)
+		from = URSA_MIN(from, rows[i].sequence);
+	buffer_init(&landed, target->runtime.allocator);
+	ok = clickhouse_find_landed(target, from, &landed, status);
+	if (ok)
+		clickhouse_drop_rows(&landed, rows, count);
+	buffer_reset(&landed);
+	return ok;
+}
+
+static bool
+try_rows(const Sending *sending, ClickhouseRow *rows, int *count, UrsaStatus *status)
+{
+	ClickhouseWriter *writer = sending->writer;
+	ClickhouseTarget *target = writer->target;
+
+	target->client.refusal = CLICKHOUSE_NO_REFUSAL;
+	if (sending->is_replay &&
+		!clickhouse_drop_superseded(target, sending->batch, rows, count, status))
+		return false;
+	return *count == 0 || (clickhouse_insert_add(&writer->insert, &target->table, sending->batch,
+												 rows, *count, status) &&
+						   send_insert(writer, status));
+}
+
+static bool
+send_warily(Sending *sending, ClickhouseRow *rows, int count, UrsaStatus *status)
+{
+	ClickhouseWriter *writer = sending->writer;
+	ClickhouseRefusal refusal;
+	UrsaStatus cause;
+	int tried;
+
+	if (count == 0 || try_rows(sending, rows, &count, status))
+		return true;
+	refusal = writer->target->client.refusal;
+	cause = *status;
+	tried = count;
+	if (refusal == CLICKHOUSE_NO_REFUSAL || !drop_landed(writer->target, rows, &count, status))
+		return false;
+	writer->met_refusal = true;
+	if (tried == 1)
+		return count == 0 || reject_refused(writer, rows[0].record, &cause, status);
+	if (refusal == CLICKHOUSE_TOO_MANY_PARTITIONS)
+		qsort_r(rows, count, sizeof(ClickhouseRow), compare_partitions, sending);
+	return send_warily(sending, rows, count / 2, status) &&
+		   send_warily(sending, rows + count / 2, count - count / 2, status);
+}
+
+static bool
+send_rows(Sending *sending, ClickhouseRow *rows, int count, UrsaStatus *status)
+{
+	ClickhouseWriter *writer = sending->writer;
+	ClickhouseInsert *insert = &writer->insert;
+	size_t max_body = writer->target->runtime.allocator->limit / 16;
+
+	if (writer->ledger->is_wary || sending->is_replay)
+		return flush(writer, status) && make_ready(writer, status) &&
+			   send_warily(sending, rows, count, status);
+	if (insert->rows + count > MAX_INSERT_ROWS && !flush(writer, status))
+		return false;
+	if (!clickhouse_insert_add(insert, coming_table(writer), sending->batch, rows, count, status))
+		return false;
+	return (insert->plain_size < MAX_INSERT_BYTES && insert->body.size < max_body) ||
+		   flush(writer, status);
+}
+
+/* Returns whether the row may be sent; if not, the cause says why. */
+static bool
+check_row(const ClickhouseTable *table, const UrsaBatch *batch, int32_t row, UrsaStatus *cause)
+{
+	for (int i = 0; i < table->schema.child_count; i++)
+	{
+		const ClickhouseType *type = &table->columns[i].type;
+		const ClickhouseType *misfit =
+			type->has_limits ? clickhouse_find_misfit(type, batch->rows.children[i], row) : NULL;
+
+		if (misfit != NULL)
+			return lake_fail(cause, URSA_BAD_RECORD, URSA_MESSAGE_SCHEMA_INCOMPATIBLE, "22003",
+							 "Give the column a wider type in ClickHouse, and replay the dead "
+							 "letter.",
+							 "a value for column \"%s\" cannot be stored exactly as %s",
+							 type->field->name, misfit->text);
+	}
+	return true;
+}
+
+static void
+note_truncate(Sending *sending, const ClickhouseRow *row)
+{
+	ClickhouseWriter *writer = sending->writer;
+	const UrsaRecord *record = row->record;
+
+	writer->truncation =
+		(ClickhouseTruncation){record->partition, record->offset, record->timestamp};
+	writer->truncate_sequence = row->sequence;
+	writer->truncate_is_replay = sending->is_replay;
+}
+
+/* Numbers the rows, and keeps those that have to be sent. */
+static bool
+choose_rows(Sending *sending, ClickhouseRow *rows, int *count, UrsaStatus *status)
+{
+	ClickhouseWriter *writer = sending->writer;
+	int kept = 0;
+
+	for (int i = 0; i < *count; i++)
+	{
+		ClickhouseRow row = rows[i];
+		UrsaStatus cause;
+
+		row.sequence = writer->next_sequence++;
+		writer->records++;
+		if (clickhouse_has_landed(&writer->landed, row.record) ||
+			(sending->is_replay && clickhouse_precedes(row.record, &writer->truncation)))
+			continue;
+		if (row.record->operation == URSA_DELETE_ALL)
+			note_truncate(sending, &row);
+		else if (check_row(coming_table(writer), sending->batch, row.index, &cause))
+			rows[kept++] = row;
+		else if (!reject(writer, row.record, &cause, status))
+			return false;
+	}
+	*count = kept;
+	return true;
+}
+
+static int
+compare_offsets(const void *a, const void *b)
+{
+	int64_t left = ((const ClickhouseRow *) a)->record->offset;
+	int64_t right = ((const ClickhouseRow *) b)->record->offset;
+
+	return (left > right) - (left < right);
+}
+
+bool
+clickhouse_writer_write(ClickhouseWriter *writer, const UrsaBatch *batch, UrsaStatus *status)
+{
+	UrsaAllocator *allocator = writer->target->runtime.allocator;
+	int count = (int) batch->rows.length;
+	Sending sending = {writer, batch,
+					   writer->target->is_keyed && count > 0 &&
+						   clickhouse_is_replay(writer->attempt, batch->records[0])};
+	int most = sending.is_replay ? CLICKHOUSE_MAX_REPLAYS : MAX_INSERT_ROWS;
+	ClickhouseRow *rows = ursa_alloc(allocator, (count + 1) * sizeof(ClickhouseRow));
+	bool ok;
+
+	if (rows == NULL)
+		return ursa_out_of_memory(status);
+	for (int i = 0; i < count; i++)
+		rows[i] = (ClickhouseRow){batch->records[i], .index = i};
+	if (sending.is_replay)
+		qsort(rows, count, sizeof(ClickhouseRow), compare_offsets);
+	ok = choose_rows(&sending, rows, &count, status);
+	for (int at = 0; ok && at < count; at += most)
+		ok = send_rows(&sending, rows + at, URSA_MIN(most, count - at), status);
+	ursa_free(allocator, rows);
+	return ok;
+}
+
+bool
+clickhouse_writer_prepare(ClickhouseWriter *writer, UrsaStatus *status)
+{
+	ClickhouseTarget *target = writer->target;
+
+	/* Without a row, there is no telling yet what a new table's keys should be. */
+	if (!flush(writer, status) || (target->table.id != NULL && !apply_plan(writer, status)))
+		return false;
+	if (writer->truncate_sequence != 0 && target->table.id != NULL &&
+		!clickhouse_truncate(target, &writer->truncation, writer->truncate_sequence,
+							 writer->truncate_is_replay, status))
+		return false;
+	writer->ledger->truncation = writer->truncation;
+	writer->ledger->is_wary = writer->met_refusal;
+	return true;
+}

@@ -1,0 +1,56 @@
+/*
+ * writer.h
+ *	  Getting an attempt's rows into the table, each of them once.
+ */
+#ifndef URSA_SINK_CLICKHOUSE_WRITER_H
+#define URSA_SINK_CLICKHOUSE_WRITER_H
+
+#include "sink/clickhouse/ddl.h"
+#include "sink/clickhouse/insert.h"
+#include "sink/clickhouse/ledger.h"
+
+typedef struct ClickhouseWriter
+{
+	ClickhouseTarget *target;
+	ClickhouseLedger *ledger;
+	ClickhouseInsert insert;
+
+	/* From one recover to the next. */
+	ByteBuffer landed;
+	bool has_altered; /* so that the table is not what the service has loaded */
+	bool has_sent;
+
+	/* From begin, or for the first two from evolve, to the end of the attempt. */
+	ClickhousePlan plan;
+	bool has_plan;
+	const UrsaAttempt *attempt;
+	bool is_open;
+	bool met_refusal;
+	int64_t first_sequence;
+	int64_t next_sequence;
+	int64_t truncate_sequence; /* 0 if the attempt has no truncate */
+	bool truncate_is_replay;
+	ClickhouseTruncation truncation;
+	int64_t records;
+	size_t bytes;
+} ClickhouseWriter;
+
+extern void clickhouse_writer_init(ClickhouseWriter *writer, ClickhouseTarget *target,
+								   ClickhouseLedger *ledger);
+
+/* Settles what earlier attempts have left, once the table and the ledger have been read. */
+extern bool clickhouse_writer_recover(ClickhouseWriter *writer, UrsaStatus *status);
+
+/* These do as the materializer's callbacks of the same names. */
+extern bool clickhouse_writer_evolve(ClickhouseWriter *writer, const UrsaField *schema,
+									 UrsaStatus *status);
+extern bool clickhouse_writer_holds(ClickhouseWriter *writer, const UrsaAttempt *attempt,
+									const UrsaRecord *record);
+extern bool clickhouse_writer_begin(ClickhouseWriter *writer, const UrsaAttempt *attempt,
+									UrsaStatus *status);
+extern bool clickhouse_writer_write(ClickhouseWriter *writer, const UrsaBatch *batch,
+									UrsaStatus *status);
+extern bool clickhouse_writer_prepare(ClickhouseWriter *writer, UrsaStatus *status);
+extern void clickhouse_writer_abort(ClickhouseWriter *writer);
+
+#endif /* URSA_SINK_CLICKHOUSE_WRITER_H */

@@ -1,0 +1,85 @@
+"""A ClickHouse server as the extension and as another client see it."""
+
+import json
+import re
+import uuid
+
+import psycopg
+import pyarrow as pa
+import pytest
+
+from harness.database import CATALOG, NAMESPACE
+from servers import clickhouse
+
+
+def step(purpose):
+    """For Proxy.inject and Proxy.seen: the requests that the sink makes for a purpose."""
+    return "POST", "log_comment=ursa_mat%3A%20" + re.escape(purpose.replace(" ", "%20"))
+
+
+INSERT = step("insert rows")
+
+
+class House:
+    """Makes "shop" deliver to a ClickHouse database of the test's own, perhaps through a proxy."""
+
+    def __init__(self, db, server, proxy=None):
+        self.db = db
+        self.server = server
+        self.proxy = proxy
+        self.database = f"n{uuid.uuid4().hex}"
+        self.register()
+        naming = {"tableNamespacePrefix": self.database, "tableNameTemplate": "${stream.name}"}
+        policy = {"tableNaming": naming, "framework": {"commit": {"retryDelayMs": 20}}}
+        db.call("set_namespace_policy", NAMESPACE, {"catalogRef": CATALOG, **policy})
+        db.reader = self.read
+
+    def register(self, **changes):
+        connection = {**self.server.connection, "dsn": (self.proxy or self.server).url, **changes}
+        self.db.call("register_catalog", CATALOG, "CLICKHOUSE", connection, {}, True)
+
+    def sql(self, statement, **settings):
+        """The rows of the result, as lists.  "db." stands for the test's database."""
+        statement = re.sub(r"\bdb\.", f"{self.database}.", statement)
+        settings |= {"default_format": "JSONCompactEachRow"}
+        result = clickhouse.query(self.server.connection, statement, **settings)
+        return [json.loads(line) for line in result.splitlines()]
+
+    def value(self, query):
+        [[value]] = self.sql(query)
+        return value
+
+    def describe(self, what, table="events", view="tables"):
+        """Some columns of the table's row in system.tables, or of its rows in system.columns."""
+        name = "name" if view == "tables" else "table"
+        where = f"database = '{self.database}' AND {name} = '{table}'"
+        return self.sql(f"SELECT {what} FROM system.{view} WHERE {where}")
+
+    def types(self, table="events"):
+        columns = self.describe("name, type", table, "columns")
+        return {name: kind for name, kind in columns if not name.startswith("_ursa_")}
+
+    def create(self, columns, name="events", engine="MergeTree ORDER BY tuple()", window=100):
+        """Make a table as a user would."""
+        own = "_ursa_stream UUID, _ursa_partition Int32, _ursa_offset Int64, _ursa_sequence UInt64"
+        self.sql(f"CREATE DATABASE IF NOT EXISTS {self.database}")
+        self.sql(
+            f"CREATE TABLE db.{name} ({columns}, {own}) ENGINE = {engine}"
+            f" SETTINGS non_replicated_deduplication_window = {window}"
+        )
+
+    def read(self, stream, where):
+        """The current rows, without our own columns."""
+        query = f"SELECT * EXCEPT '^_ursa_' FROM {stream.status()['table_location']}"
+        query += f" WHERE {where or 'true'}"
+        result = clickhouse.query(
+            self.server.connection, query, default_format="ArrowStream", final=1
+        )
+        return pa.ipc.open_stream(result).read_all()
+
+
+def assert_suspends(stream, cause):
+    """Returns the hint."""
+    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match=re.escape(cause)):
+        stream.flush()
+    return stream.status()["hint"]
