@@ -144,8 +144,8 @@ run_attempt(Attempt *attempt, UrsaStatus *status)
 	bool ended;
 
 	place_set_state(WORKER_BUSY);
-	allocator->limit =
-		(size_t) settings.worker_memory_kb * 1024 - source_reserved_bytes(attempt->records);
+	allocator->limit = (size_t) settings.worker_memory_kb * 1024 -
+					   (attempt->is_maintenance ? 0 : source_reserved_bytes(attempt->records));
 	runtime_clear_interruption();
 	current_attempt = attempt;
 	crash_note_attempt(attempt->identity.id);
