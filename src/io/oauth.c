@@ -23,25 +23,49 @@ append_field(ByteBuffer *form, const char *name, const char *value)
 	http_append_encoded(form, value);
 }
 
-/* "credential" is "id:secret", or a secret alone. */
-static bool
-build_form(UrsaAllocator *arena, const OAuthClient *oauth, ByteBuffer *form, UrsaStatus *status)
+bool
+oauth_is_configured(UrsaMap connection)
 {
-	UrsaMap connection = oauth->connection;
-	const char *scope = ursa_map_get(connection, "scope");
-	char *credential = ursa_secret_read(arena, ursa_map_get(connection, "credential"), status);
+	return ursa_map_get(connection, "credential") != NULL ||
+		   ursa_map_get(connection, "client-secret") != NULL;
+}
+
+/* Where the two have no keys of their own, "credential" is "id:secret", or a secret alone. */
+static bool
+read_client(UrsaAllocator *arena, UrsaMap connection, const char **id, const char **secret,
+			UrsaStatus *status)
+{
+	char *credential;
 	char *colon;
 
+	if (ursa_map_get(connection, "credential") == NULL)
+		return secret_read_option(arena, connection, "client-id", id, status) &&
+			   secret_read_option(arena, connection, "client-secret", secret, status);
+	credential = ursa_secret_read(arena, ursa_map_get(connection, "credential"), status);
 	if (credential == NULL)
 		return false;
 	colon = strchr(credential, ':');
 	if (colon != NULL)
 		*colon = '\0';
+	*id = colon != NULL ? credential : NULL;
+	*secret = colon != NULL ? colon + 1 : credential;
+	return true;
+}
 
+static bool
+build_form(UrsaAllocator *arena, const OAuthClient *oauth, ByteBuffer *form, UrsaStatus *status)
+{
+	UrsaMap connection = oauth->connection;
+	const char *scope = ursa_map_get(connection, "scope");
+	const char *id;
+	const char *secret;
+
+	if (!read_client(arena, connection, &id, &secret, status))
+		return false;
 	buffer_init(form, arena);
 	buffer_append_text(form, "grant_type=client_credentials");
-	append_field(form, "client_id", colon != NULL ? credential : NULL);
-	append_field(form, "client_secret", colon != NULL ? colon + 1 : credential);
+	append_field(form, "client_id", id);
+	append_field(form, "client_secret", secret);
 	append_field(form, "scope", scope != NULL ? scope : oauth->default_scope);
 	append_field(form, "audience", ursa_map_get(connection, "audience"));
 	append_field(form, "resource", ursa_map_get(connection, "resource"));
@@ -82,7 +106,7 @@ build_request(UrsaAllocator *arena, const OAuthClient *oauth, UrsaMap headers, H
 
 /* A description might quote the secret, so only an error code of RFC 6749's shape is shown. */
 static bool
-fail_with_reply(int code, json_object *reply, UrsaStatus *status)
+fail_with_reply(UrsaMap connection, int code, json_object *reply, UrsaStatus *status)
 {
 	const char *error = document_string(reply, "error");
 	bool is_code = error != NULL && error[strspn(error, "abcdefghijklmnopqrstuvwxyz_")] == '\0';
@@ -96,8 +120,10 @@ fail_with_reply(int code, json_object *reply, UrsaStatus *status)
 	ursa_fail(status, URSA_BAD_CONFIG, URSA_LAKEHOUSE_READ_ERROR, "28000",
 			  "token endpoint refused the catalog's credential: HTTP %d%s%s", code,
 			  is_code ? " " : "", is_code ? error : "");
-	return ursa_hint(status,
-					 "Check \"credential\", \"scope\" and \"oauth2-server-uri\" of the catalog.");
+	return ursa_hint(status, "Check %s, \"scope\" and \"oauth2-server-uri\" of the catalog.",
+					 ursa_map_get(connection, "credential") != NULL
+						 ? "\"credential\""
+						 : "\"client-id\", \"client-secret\"");
 }
 
 static bool
@@ -139,7 +165,7 @@ fetch_token(OAuthClient *oauth, UrsaMap headers, UrsaStatus *status)
 		if (ok && response.code == 200 && document_string(reply, "access_token") != NULL)
 			ok = keep_token(oauth, reply, now, status);
 		else if (ok)
-			ok = fail_with_reply(response.code, reply, status);
+			ok = fail_with_reply(oauth->connection, response.code, reply, status);
 		json_object_put(reply);
 		http_response_reset(&response);
 	}

@@ -22,6 +22,9 @@ typedef struct OAuthClient
 	int64_t expires_at_ms;
 } OAuthClient;
 
+/* Whether a connection has "credential" or "client-secret". */
+extern bool oauth_is_configured(UrsaMap connection);
+
 /*
  * A token for a request that is about to be made, which lasts until the next
  * call.  The headers are the user's own, and go only to the catalog's server.

@@ -454,7 +454,7 @@ iceberg_rest_catalog(const UrsaRuntime *runtime, const UrsaCatalog *record, Ursa
 	};
 	arena_init(&self->vendors, runtime->allocator);
 	arena_init(&self->renewed, runtime->allocator);
-	if (rest_client_open(&self->client, runtime, record->connection, status))
+	if (rest_client_open(&self->client, &iceberg_rest_api, runtime, record->connection, status))
 		return &self->catalog;
 	close_catalog(&self->catalog);
 	return NULL;

@@ -78,7 +78,7 @@ iceberg_validate_catalog(const UrsaCatalog *catalog, UrsaStatus *status)
 	const char *uri = ursa_map_get(catalog->connection, "uri");
 	const char *warehouse = ursa_map_get(catalog->connection, "warehouse");
 
-	if (uri != NULL && !rest_validate_connection(catalog->connection, status))
+	if (uri != NULL && !rest_validate_connection(&iceberg_rest_api, catalog->connection, status))
 		return false;
 	if (uri == NULL && warehouse == NULL)
 		return lake_invalid(status,
