@@ -59,6 +59,7 @@ LOWER_LAYERS := $(wildcard $(addprefix src/,source serde sink format io base))
 LOWER_SOURCES := $(filter-out $(LEFT_OUT),$(sort $(shell find $(LOWER_LAYERS) -name '*.c')))
 UNIT_SUPPORT := $(wildcard test/unit/support/*.c)
 UNIT_PROGRAMS := $(patsubst %.c,build/sanitized/%,$(wildcard test/unit/test_*.c))
+UNIT_PROGRAMS := $(filter-out $(if $(KAFKA_LIBRARIES),,%/test_kafka),$(UNIT_PROGRAMS))
 DRIVER_PROGRAMS := $(patsubst %.c,build/sanitized/%,$(wildcard test/drivers/*.c))
 LOWER_CFLAGS = -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Wno-unused-parameter -Wmissing-prototypes \
 	-Wdeclaration-after-statement -Wshadow -Wvla -Werror -Isrc -Isrc/include -Itest/unit

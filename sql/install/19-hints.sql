@@ -3,6 +3,7 @@
 
 CREATE UNLOGGED TABLE _surveys (
     cluster text PRIMARY KEY,
+    registration uuid NOT NULL,             -- a cluster that is registered again is due at once
     due_at timestamptz NOT NULL,
     began_at timestamptz NOT NULL,
     listed_at timestamptz,                  -- when the last one that listed the topics began

@@ -68,7 +68,6 @@ BEGIN
     PERFORM _lock_all_namespaces();
     PERFORM _bind_streams(ARRAY(SELECT id FROM _streams
                                 WHERE cluster_name IN (options ->> 'schemaRegistry', options #>> '{source,cluster}')));
-    DELETE FROM _surveys WHERE cluster = cluster_name;  -- whatever its last one found, the next is due
 END
 $$;
 

@@ -12,10 +12,10 @@ WHERE NOT t.replaced AND b.problem IS NULL;
 
 -- A restore that is still loading must not have its subscriptions make streams.
 CREATE VIEW _surveyed_clusters AS
-SELECT k.name AS cluster, v.due_at, v.began_at, v.listed_at, v.failures,
+SELECT k.name AS cluster, k.registration, v.due_at, v.began_at, v.listed_at, v.failures,
        EXISTS (SELECT FROM _subscriptions WHERE cluster = k.name AND matched IS NULL AND problem IS NULL)
        OR EXISTS (SELECT FROM _surveyed WHERE cluster = k.name AND start IS NOT NULL AND problem IS NULL) AS has_news
-FROM _kafka_clusters k LEFT JOIN _surveys v ON v.cluster = k.name
+FROM _kafka_clusters k LEFT JOIN _surveys v ON (v.cluster, v.registration) = (k.name, k.registration)
 WHERE (SELECT in_use FROM _installation)
   AND (EXISTS (SELECT FROM _surveyed WHERE cluster = k.name) OR EXISTS (SELECT FROM _subscriptions WHERE cluster = k.name));
 
@@ -76,7 +76,8 @@ BEGIN
             END IF;
             survey := jsonb_build_object(
                 'cluster', c.cluster, 'connection', _kafka_connection(c.cluster),
-                'request', request || jsonb_build_object('beganAt', now(), 'progress', _progress(c.cluster, NULL)),
+                'request', request || jsonb_build_object('beganAt', now(), 'registration', c.registration,
+                                                         'progress', _progress(c.cluster, NULL)),
                 'failures', c.failures,
                 'lacksMember', EXISTS (SELECT cluster, consumer_group FROM _surveyed
                                        WHERE cluster = c.cluster AND consumer_group IS NOT NULL AND is_running
@@ -167,7 +168,10 @@ BEGIN
     IF trouble IS NULL THEN
         PERFORM _extend_lanes(t, seen, since);
         IF t.start IS NOT NULL THEN
-            UPDATE _lanes l SET committed_offset = o.value::bigint, waiting_since = now()
+            -- In a group, a marker that the table has beats the start position.
+            UPDATE _lanes l
+            SET committed_offset = o.value::bigint, waiting_since = now(),
+                marker_attempt = CASE WHEN t.consumer_group IS NULL THEN marker_attempt END
             FROM jsonb_each(_target_offsets(t.start, seen)) o WHERE (l.stream_id, l.lane) = (stream, o.key::int);
         END IF;
     END IF;
@@ -190,7 +194,8 @@ DECLARE
     failed boolean := answer ? 'problem';
     asked jsonb := request -> 'streams';
     topics jsonb := answer -> 'topics';
-    v _surveys := (SELECT x FROM _surveys x WHERE cluster = cluster_name);
+    registered uuid := request ->> 'registration';
+    v _surveys := (SELECT x FROM _surveys x WHERE (cluster, registration) = (cluster_name, registered));
     period interval := (SELECT greatest(least(min(commit_interval) / 2, '1 s'), '100 ms')
                         FROM _surveyed WHERE cluster = cluster_name);
     covered int[] := ARRAY(SELECT key::int FROM jsonb_object_keys(nullif(asked, 'null')) key);
@@ -219,14 +224,14 @@ BEGIN
     END IF;
 
     v.failures := CASE WHEN failed THEN coalesce(v.failures, 0) + 1 ELSE 0 END;
-    INSERT INTO _surveys AS x
-    VALUES (cluster_name,
+    INSERT INTO _surveys
+    VALUES (cluster_name, registered,
             CASE WHEN failed THEN clock_timestamp() + least(_backoff(500, v.failures), '10 s')
                  ELSE greatest(began + period, clock_timestamp() + (clock_timestamp() - began) / 4) END,
             began, CASE WHEN answer ? 'listing' THEN began ELSE v.listed_at END, covered, v.failures)
     ON CONFLICT (cluster) DO UPDATE
-    SET due_at = excluded.due_at, began_at = excluded.began_at, listed_at = excluded.listed_at,
-        covered = excluded.covered, failures = excluded.failures;
+    SET registration = excluded.registration, due_at = excluded.due_at, began_at = excluded.began_at,
+        listed_at = excluded.listed_at, covered = excluded.covered, failures = excluded.failures;
 END
 $$;
 

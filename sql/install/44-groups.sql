@@ -28,8 +28,10 @@ BEGIN
 END
 $$;
 
--- Takes in a member's partitions by topic, or why it has none.
-CREATE FUNCTION _assign(cluster_name text, group_name text, assignment jsonb, trouble jsonb) RETURNS void
+-- Takes in a member's partitions by topic, or why it has none.  A refusal is over
+-- once a member has partitions, or has gone unrefused for long enough to be "settled".
+CREATE FUNCTION _assign(cluster_name text, group_name text, assignment jsonb, trouble jsonb, settled boolean)
+RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     t record;
@@ -37,7 +39,7 @@ BEGIN
     FOR t IN SELECT x.stream_id, coalesce(assignment -> topic, '[]') AS lanes
              FROM _topics x JOIN _deliveries d USING (stream_id)
              WHERE (cluster, consumer_group) = (cluster_name, group_name)
-               AND (group_problem IS DISTINCT FROM trouble AND (group_problem IS NULL OR assignment <> '{}')
+               AND (group_problem IS DISTINCT FROM trouble AND (group_problem IS NULL OR assignment <> '{}' OR settled AND trouble IS NULL)
                     OR EXISTS (SELECT FROM _lanes l WHERE l.stream_id = x.stream_id AND lane >= 0
                                  AND assigned <> coalesce(assignment -> topic @> to_jsonb(lane), false)))
              FOR NO KEY UPDATE OF d SKIP LOCKED

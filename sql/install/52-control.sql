@@ -89,6 +89,13 @@ BEGIN
     END IF;
 
     PERFORM _number_entries(ARRAY[stream]);
+
+    -- A topic has reached what the table has of it, though no survey may have said so yet.
+    UPDATE _lanes x SET end_offset = m.next
+    FROM jsonb_to_recordset(markers) m(lane int, next bigint, epoch bigint), _topics t JOIN _deliveries d USING (stream_id)
+    WHERE (x.stream_id, x.lane, t.stream_id) = (stream, m.lane, stream) AND x.lane >= 0
+      AND x.end_offset BETWEEN 0 AND m.next AND m.epoch >= d.epoch;
+
     FOR l IN SELECT x.*, m.next, coalesce(m.next, 0) AS in_table
              FROM _lanes x LEFT JOIN jsonb_to_recordset(markers) m(lane int, next bigint) USING (lane)
              WHERE stream_id = stream AND lane >= 0 ORDER BY lane LOOP

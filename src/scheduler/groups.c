@@ -18,8 +18,8 @@
 
 #define TEND_INTERVAL (500 * MILLISECONDS)
 
-/* How long a member that the group has refused stays, before a new one tries. */
-#define REFUSAL_PAUSE_MS 5000
+/* By then a member is in its group, or has been refused and makes way for a new one. */
+#define SETTLING_MS 5000
 
 typedef struct Member
 {
@@ -72,20 +72,22 @@ tend(Document *group, UrsaStatus *status)
 	Member *member = find_or_join(connection, &cause);
 	ByteBuffer assignment;
 	bool in_group;
+	bool settled;
 
 	buffer_init(&assignment, allocator_create(CurrentMemoryContext));
 	in_group =
 		member != NULL &&
 		kafka_tend_membership(member->client, document_text(document_object(group, "request")),
 							  &assignment, &cause);
+	settled = member != NULL &&
+			  TimestampDifferenceExceeds(member->joined_at, GetCurrentTimestamp(), SETTLING_MS);
 	if (member != NULL)
-		member->wanted =
-			in_group ||
-			!TimestampDifferenceExceeds(member->joined_at, GetCurrentTimestamp(), REFUSAL_PAUSE_MS);
+		member->wanted = in_group || !settled;
 	return transaction_query(
-		NULL, status, "SELECT _assign($1, $2, $3::jsonb, $4::jsonb)", 4,
+		NULL, status, "SELECT _assign($1, $2, $3::jsonb, $4::jsonb, $5::boolean)", 5,
 		document_string(group, "cluster"), document_string(connection, "group"),
-		in_group ? buffer_text(&assignment) : "{}", in_group ? NULL : status_json(&cause));
+		in_group ? buffer_text(&assignment) : "{}", in_group ? NULL : status_json(&cause),
+		settled ? "t" : "f");
 }
 
 static void

@@ -35,16 +35,25 @@ class Workbench(ExitStack):
 
     @contextmanager
     def paused_stream(
-        self, connection: dict[str, str] | None = None, **options: Any
+        self,
+        connection: dict[str, str] | None = None,
+        kafka: dict[str, str] | None = None,
+        **options: Any,
     ) -> Iterator[Stream]:
-        """A stream for the events in a new database, bound for a local warehouse by default."""
+        """A stream for the events in a new database, bound for a local warehouse by default.
+
+        "kafka" is the config of a cluster "main" for its options to name.
+        """
         db = Database(self.cluster)
+        if kafka:
+            db.call("register_kafka_cluster", "main", kafka)
         db.register_catalog("target", connection or {"warehouse": str(db.warehouse)})
         # Stores outlive a run, so each run has a table of its own.
-        stream = db.stream(
-            db.name, {"catalogRef": "target"}, columnTypes=events.COLUMN_TYPES, **options
-        )
-        stream.call("pause")
+        with db.connection.transaction():
+            stream = db.stream(
+                db.name, {"catalogRef": "target"}, columnTypes=events.COLUMN_TYPES, **options
+            )
+            stream.call("pause")
         yield stream
         db.drop()
         shutil.rmtree(db.warehouse)

@@ -5,7 +5,9 @@ import socket
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import confluent_kafka
 import psycopg
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
@@ -34,24 +36,42 @@ def silent_broker():
         yield {"bootstrap.servers": f"127.0.0.1:{listener.getsockname()[1]}"}
 
 
-def test_tls_and_each_sasl_mechanism_with_a_secret_from_a_file(db, kafka):
+def assert_delivers_over(db, kafka, *cases):
     topic = kafka.topic()
     topic.send(*numbers(3))
     password = db.cluster.new_file("password", kafka.broker.password.encode())
-    cases = [
-        ("SSL", None),
-        ("SASL_PLAINTEXT", "PLAIN"),
-        ("SASL_PLAINTEXT", "SCRAM-SHA-256"),
-        ("SASL_SSL", "SCRAM-SHA-512"),
-    ]
     for protocol, mechanism in cases:
         name = f"{protocol}-{mechanism}"
         config = kafka.broker.config(protocol, mechanism)
         if mechanism:
             config["sasl.password"] = f"secret://file/{password}"
         db.call("register_kafka_cluster", name, config)
-        assert check_brokers(db, name)[0]
+        ok, detail = check_brokers(db, name)
+        assert ok, detail
         assert delivered(topic.stream(db, name, cluster=name)) == [0, 1, 2]
+
+
+def test_tls_and_sasl_plain_with_a_secret_from_a_file(db, kafka):
+    assert_delivers_over(db, kafka, ("SSL", None), ("SASL_PLAINTEXT", "PLAIN"))
+
+
+@pytest.mark.slow
+def test_scram_with_a_librdkafka_that_kafka_4_accepts(new_cluster, kafka_server, monkeypatch):
+    """Debian's is too old for that, so the server gets the one of Confluent's Python client."""
+    [library] = (Path(confluent_kafka.__file__).parents[1] / "confluent_kafka.libs").iterdir()
+    cluster = new_cluster()
+    with monkeypatch.context() as patch:
+        patch.setenv("LD_PRELOAD", str(cluster.new_file(library.name, library)))
+        cluster.restart()
+    cases = [("SASL_PLAINTEXT", "SCRAM-SHA-256"), ("SASL_SSL", "SCRAM-SHA-512")]
+    assert_delivers_over(Database(cluster), kafka_server, *cases)
+
+
+def test_scram_works_or_the_check_blames_the_old_librdkafka(db, kafka):
+    config = kafka.broker.config("SASL_SSL", "SCRAM-SHA-256")
+    db.call("register_kafka_cluster", "main", config, None, True)
+    ok, detail = check_brokers(db)
+    assert ok or "librdkafka before 2.6.1" in detail
 
 
 def test_a_wrong_password_is_explained_and_never_shown_and_a_rotated_one_is_taken_up(db, kafka):
@@ -228,3 +248,42 @@ def test_200_avro_topics_arrive_through_one_subscription(db, kafka, registry_ser
         assert Stream(db, "shop", topic.name).rows("n") == [{"n": i}, {"n": i + 1000}]
     for future in kafka.admin.delete_topics([topic.name for topic in topics]).values():
         future.result()
+
+
+@pytest.mark.slow
+def test_killed_workers_lose_and_repeat_nothing(new_cluster, kafka_server):
+    topic = kafka_server.topic(3)
+    topic.send(*(json.dumps({"n": n})[: 99 if n % 1000 else -1].encode() for n in range(60_000)))
+    db = Database(new_cluster())
+    db.call("register_kafka_cluster", "main", kafka_server.broker.connection)
+    stream = topic.stream(db, policy={"framework": {"commit": {"batchSize": 1000}}})
+    for commits in (2, 10, 20):
+        wait_until(lambda commits=commits: len(stream.commits()) >= commits, "records to flow")
+        db.cluster.crash(wait_until(lambda: db.cluster.pids("ursa_mat worker"))[0])
+
+    stream.flush()
+    assert [row["n"] for row in stream.rows("n")] == [n for n in range(60_000) if n % 1000]
+    assert len({letter["payload"] for letter in stream.dead_letters()}) == 60
+    assert stream.status()["dead_letters"] == 60
+
+
+@pytest.mark.slow
+def test_a_restored_dump_waits_and_then_goes_on_from_the_table(db, kafka, cluster):
+    topic = kafka.topic()
+    topic.send(*numbers(3))
+    db.call("subscribe", "shop", "main", topic.name)
+    wait_until(lambda: stream_names(db), "the stream")
+    original = Stream(db, "shop", topic.name)
+    original.flush()
+    dump = cluster.new_directory("dump") / "dump"
+    cluster.run("pg_dump", "--format=custom", "--file", dump, db.name)
+    topic.send(*numbers(3, 6))
+    original.flush()
+    original.call("drop_stream")
+
+    db.sql("DROP EXTENSION ursa_mat")
+    cluster.run("pg_restore", "--clean", "--if-exists", "--dbname", db.name, dump)
+    assert "restored" in original.status()["last_error"]
+    topic.send({"n": 6})
+    original.call("resume", {"accept": "loss"})
+    assert delivered(original) == list(range(7))

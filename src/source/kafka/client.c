@@ -21,6 +21,9 @@
 /* "All brokers down" is also said when only the first of a host's addresses is. */
 #define ALL_DOWN_PATIENCE_MS 1500
 
+/* Earlier versions send their nonce twice. */
+#define HAS_CORRECT_SCRAM 0x020601ff
+
 KafkaClient *
 kafka_open(const UrsaRuntime *runtime, UrsaMap config, const char *group, bool member,
 		   UrsaStatus *status)
@@ -145,6 +148,18 @@ kafka_begin_wait(KafkaClient *client)
 	client->refused = false;
 }
 
+static const char *
+advice(const KafkaClient *client)
+{
+	if (!client->refused)
+		return "Check the cluster's bootstrap.servers and security.protocol, and that the "
+			   "addresses which the brokers advertise can be reached.";
+	if (strstr(client->trouble, "SCRAM") != NULL && rd_kafka_version() < HAS_CORRECT_SCRAM)
+		return "Check the cluster's credentials. Kafka 4 also refuses the SCRAM of librdkafka "
+			   "before 2.6.1, which this server has: upgrade that, or use PLAIN over TLS.";
+	return "Check the cluster's security.protocol, credentials and certificates.";
+}
+
 bool
 kafka_wait_on(KafkaClient *client, rd_kafka_resp_err_t error, UrsaStatus *status)
 {
@@ -164,11 +179,7 @@ kafka_wait_on(KafkaClient *client, rd_kafka_resp_err_t error, UrsaStatus *status
 			  "could not %s Kafka: %s",
 			  client->refused ? "authenticate with" : "get an answer from",
 			  client->trouble[0] != '\0' ? client->trouble : rd_kafka_err2str(error));
-	return ursa_hint(status,
-					 client->refused
-						 ? "Check the cluster's security.protocol, credentials and certificates."
-						 : "Check the cluster's bootstrap.servers and security.protocol, and that "
-						   "the addresses which the brokers advertise can be reached.");
+	return ursa_hint(status, "%s", advice(client));
 }
 
 const rd_kafka_metadata_t *

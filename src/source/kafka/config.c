@@ -14,6 +14,9 @@
 #define RUNS_CODE "it would load or run code in the server"
 #define IS_OURS	  "exactly-once delivery depends on ursa_mat's own value"
 
+/* From librdkafka 2.2 on, a full queue stops fetching for a set time, by default a second. */
+#define HAS_QUEUE_BACKOFF 0x020200ff
+
 static const char *const allowed[] = {
 	"bootstrap.servers",
 	"metadata.broker.list",
@@ -95,9 +98,6 @@ static const UrsaPair defaults[] = {
 	{"queued.max.messages.kbytes", "2048"},
 	{"queued.min.messages", "8192"},
 	{"fetch.max.bytes", "4194304"},
-#if RD_KAFKA_VERSION >= 0x020200ff
-	{"fetch.queue.backoff.ms", "1"},
-#endif
 };
 
 static bool
@@ -196,6 +196,8 @@ kafka_configure(KafkaClient *client, UrsaMap config, const char *group, bool mem
 	client->user = client->password = "";
 	for (size_t i = 0; i < URSA_LENGTH_OF(defaults); i++)
 		valid = valid && set(conf, defaults[i].key, defaults[i].value, false, status);
+	if (rd_kafka_version() >= HAS_QUEUE_BACKOFF)
+		valid = valid && set(conf, "fetch.queue.backoff.ms", "1", false, status);
 	for (int i = 0; i < config.count; i++)
 		valid = valid && apply(client, conf, &config.pairs[i], status);
 
