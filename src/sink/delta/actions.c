@@ -6,7 +6,7 @@
 
 #include "format/parquet/reader.h"
 #include "format/schema.h"
-#include "format/value.h"
+#include "sink/delta/values.h"
 #include "sink/lake/errors.h"
 
 #define BLOCK_SIZE		   (1 << 20)
@@ -349,47 +349,67 @@ put_nested(ColumnBuilder *column, int32_t slot, json_object *json)
 	return true;
 }
 
-/* False if memory ran out. */
+/* json-c has cut an integer down to 64 bits if it now lies at one of their ends. */
+static bool
+is_saturated(json_object *json)
+{
+	return json_object_is_type(json, json_type_int) &&
+		   (json_object_get_int64(json) == INT64_MIN || json_object_get_uint64(json) == UINT64_MAX);
+}
+
+/* What is no value of the column's type is left null.  False if memory ran out. */
 static bool
 put_json(ColumnBuilder *column, int32_t slot, json_object *json)
 {
+	const UrsaField *field = column->field;
+	ValueScratch scratch[2];
 	const char *text;
+	UrsaBytes value;
 
-	if (json == NULL)
+	if (json == NULL || (field->type == URSA_TYPE_DECIMAL && is_saturated(json)))
 		return true;
-	switch (column->field->type)
-	{
-		case URSA_TYPE_STRING:
-			text = json_object_get_string(json);
-			return text != NULL &&
-				   column_put_bytes(column, slot,
-									(UrsaBytes){(const uint8_t *) text,
-												json_object_is_type(json, json_type_string)
-													? (size_t) json_object_get_string_len(json)
-													: strlen(text)});
-		case URSA_TYPE_BOOLEAN:
-			return column_put_boolean(column, slot, json_object_get_boolean(json) != 0);
-		case URSA_TYPE_INT:
-			return column_put_int(column, slot, json_object_get_int(json));
-		case URSA_TYPE_LONG:
-			return column_put_long(column, slot, json_object_get_int64(json));
-		default:
-			return !json_object_is_type(json, column->field->type == URSA_TYPE_LIST
-												  ? json_type_array
-												  : json_type_object) ||
-				   put_nested(column, slot, json);
-	}
+	if (type_is_nested(field->type))
+		return !json_object_is_type(json, field->type == URSA_TYPE_LIST ? json_type_array
+																		: json_type_object) ||
+			   put_nested(column, slot, json);
+	if (field->type == URSA_TYPE_LONG && json_object_is_type(json, json_type_int))
+		return column_put_long(column, slot, json_object_get_int64(json));
+
+	text = json_object_get_string(json);
+	if (text == NULL || !delta_value_parse(field, text, &scratch[0], &value))
+		return text != NULL;
+	if (field->type == URSA_TYPE_STRING && json_object_is_type(json, json_type_string))
+		value.size = (size_t) json_object_get_string_len(json);
+	return column_put_value(column, slot, delta_value_in_memory(field->type, value, &scratch[1]));
+}
+
+static bool
+extend_add(DeltaRowWriter *writer, const UrsaField *extra)
+{
+	UrsaField *add = (UrsaField *) schema_find_path(&writer->schema, "add");
+	ByteBuffer children;
+
+	buffer_init(&children, &writer->arena.allocator);
+	buffer_append(&children, add->children, add->child_count * sizeof(UrsaField));
+	buffer_append(&children, extra->children, extra->child_count * sizeof(UrsaField));
+	add->children = (UrsaField *) children.data;
+	add->child_count += extra->child_count;
+	return !children.failed;
 }
 
 bool
 delta_rows_begin(DeltaRowWriter *writer, const UrsaRuntime *runtime, UrsaStore *store,
-				 const char *uri, bool is_v2, UrsaStatus *status)
+				 const char *uri, bool is_v2, const UrsaField *extra, UrsaStatus *status)
 {
 	ParquetOptions options = {
 		.schema = &writer->schema, .compression = URSA_ZSTD, .page_size = PAGE_BYTES};
 	UrsaUpload *upload;
 
-	*writer = (DeltaRowWriter){.schema = written_columns};
+	*writer = (DeltaRowWriter){0};
+	arena_init(&writer->arena, runtime->allocator);
+	if (!field_copy(&writer->arena.allocator, &written_columns, &writer->schema) ||
+		!extend_add(writer, extra))
+		return ursa_out_of_memory(status);
 	writer->schema.child_count -= is_v2 ? 0 : V2_ONLY_COLUMNS;
 	if (!parquet_writer_init(&writer->parquet, runtime, &options, status))
 		return false;
@@ -437,6 +457,8 @@ delta_rows_finish(DeltaRowWriter *writer, int64_t *size, UrsaStatus *status)
 void
 delta_rows_reset(DeltaRowWriter *writer)
 {
-	parquet_writer_reset(&writer->parquet);
+	if (writer->parquet.options.schema != NULL)
+		parquet_writer_reset(&writer->parquet);
 	builder_destroy(writer->builder);
+	arena_reset(&writer->arena);
 }

@@ -50,15 +50,17 @@ extern bool delta_fail_missing(const char *uri, UrsaStatus *status);
 /* Writes one checkpoint.  It points into itself, so it cannot be moved. */
 typedef struct DeltaRowWriter
 {
+	Arena arena;
 	UrsaField schema;
 	BatchBuilder *builder;
 	ParquetWriter parquet;
 	int64_t row_count;
 } DeltaRowWriter;
 
-/* Reset follows even a failure. */
+/* The children of "extra" join those of "add".  Reset follows even a failure. */
 extern bool delta_rows_begin(DeltaRowWriter *writer, const UrsaRuntime *runtime, UrsaStore *store,
-							 const char *uri, bool is_v2, UrsaStatus *status);
+							 const char *uri, bool is_v2, const UrsaField *extra,
+							 UrsaStatus *status);
 extern bool delta_rows_add(DeltaRowWriter *writer, const char *kind, json_object *body,
 						   UrsaStatus *status);
 extern bool delta_rows_finish(DeltaRowWriter *writer, int64_t *size, UrsaStatus *status);

@@ -8,6 +8,7 @@
 #include "io/clock.h"
 #include "sink/delta/properties.h"
 #include "sink/delta/replay.h"
+#include "sink/delta/stats.h"
 #include "sink/delta/table.h"
 #include "sink/lake/retention.h"
 
@@ -26,17 +27,19 @@ typedef struct Writer
 	int64_t expired_before;
 	bool cleans; /* we delete our dead files, and need their tombstones until then */
 	int64_t file_count;
+
+	/* What an "add" also holds in typed form, if the table asks for that. */
+	Arena arena;
+	UrsaField parsed[2];
+	int parsed_count;
 } Writer;
 
-/* We write statistics only as JSON, so checkpoints that must have another form are not ours. */
+/* We read statistics only as JSON, and would lose those of checkpoints without it. */
 bool
 delta_can_checkpoint(const DeltaTable *table)
 {
-	json_object *metadata = table->log.metadata;
-
 	return table->catalog->ratified_count == 0 &&
-		   !delta_property_is(metadata, "delta.checkpoint.writeStatsAsStruct", "true") &&
-		   !delta_property_is(metadata, "delta.checkpoint.writeStatsAsJson", "false");
+		   !delta_property_is(table->log.metadata, "delta.checkpoint.writeStatsAsJson", "false");
 }
 
 bool
@@ -62,6 +65,49 @@ keeps_tombstone(const Writer *writer, const DeltaFileAction *action)
 }
 
 static bool
+plan_parsed(Writer *writer, UrsaStatus *status)
+{
+	DeltaTable *table = writer->table;
+	const DeltaColumns *columns = &table->columns;
+	UrsaAllocator *arena = &writer->arena.allocator;
+	UrsaField *values;
+	UrsaField indexed;
+
+	if (!delta_property_is(table->log.metadata, DELTA_PARSED_STATS_PROPERTY, "true"))
+		return true;
+	if (!delta_stats_choose(arena, columns, table->log.metadata, &table->log, table->resolved,
+							&indexed, status))
+		return false;
+	values = ursa_alloc(arena, columns->partition_count * sizeof(UrsaField));
+	if (values == NULL || !delta_stats_type(arena, &indexed, &writer->parsed[0]))
+		return ursa_out_of_memory(status);
+	for (int i = 0; i < columns->partition_count; i++)
+	{
+		values[i] = columns->physical.children[columns->partition[i]];
+		values[i].required = false;
+		values[i].id = 0;
+	}
+	writer->parsed[1] = (UrsaField){.name = "partitionValues_parsed",
+									.type = URSA_TYPE_STRUCT,
+									.child_count = columns->partition_count,
+									.children = values};
+	writer->parsed_count = 1 + (columns->partition_count > 0);
+	return true;
+}
+
+/* False if memory ran out. */
+static bool
+add_parsed(const Writer *writer, json_object *add)
+{
+	const char *text = document_string(add, "stats");
+	json_object *stats = text != NULL ? document_parse(bytes_of_text(text)) : NULL;
+	json_object *values = document_object(add, "partitionValues");
+
+	return (stats == NULL || document_put(add, writer->parsed[0].name, stats)) &&
+		   (values == NULL || document_put(add, writer->parsed[1].name, json_object_get(values)));
+}
+
+static bool
 write_file(void *context, const DeltaFileAction *action, UrsaStatus *status)
 {
 	Writer *writer = context;
@@ -69,7 +115,8 @@ write_file(void *context, const DeltaFileAction *action, UrsaStatus *status)
 	if (!action->is_add && !keeps_tombstone(writer, action))
 		return true;
 	writer->file_count += action->is_add;
-	if (!document_put(action->body, "dataChange", json_object_new_boolean(false)))
+	if (!document_put(action->body, "dataChange", json_object_new_boolean(false)) ||
+		(action->is_add && writer->parsed_count > 0 && !add_parsed(writer, action->body)))
 		return ursa_out_of_memory(status);
 	return delta_rows_add(&writer->rows, action->is_add ? "add" : "remove", action->body, status);
 }
@@ -106,14 +153,16 @@ write_actions(Writer *writer, const char *uri, int64_t *size, UrsaStatus *status
 	DeltaRowWriter *rows = &writer->rows;
 	bool is_v2 = delta_has_feature(writer->table, DELTA_V2_CHECKPOINT) &&
 				 delta_property_is(log->metadata, DELTA_CHECKPOINT_POLICY_PROPERTY, "v2");
-	bool ok = delta_rows_begin(rows, log->runtime, log->catalog->store, uri, is_v2, status) &&
-			  (!is_v2 || write_version(writer, status)) &&
-			  delta_rows_add(rows, "protocol", log->protocol, status) &&
-			  delta_rows_add(rows, "metaData", log->metadata, status) &&
-			  write_each(writer, "txn", log->transactions, status) &&
-			  write_each(writer, "domainMetadata", log->domains, status) &&
-			  delta_replay(log, DELTA_READ_FILES, write_file, writer, status) &&
-			  delta_rows_finish(rows, size, status);
+	UrsaField extra = {.child_count = writer->parsed_count, .children = writer->parsed};
+	bool ok =
+		delta_rows_begin(rows, log->runtime, log->catalog->store, uri, is_v2, &extra, status) &&
+		(!is_v2 || write_version(writer, status)) &&
+		delta_rows_add(rows, "protocol", log->protocol, status) &&
+		delta_rows_add(rows, "metaData", log->metadata, status) &&
+		write_each(writer, "txn", log->transactions, status) &&
+		write_each(writer, "domainMetadata", log->domains, status) &&
+		delta_replay(log, DELTA_READ_FILES, write_file, writer, status) &&
+		delta_rows_finish(rows, size, status);
 
 	delta_rows_reset(rows);
 	return ok;
@@ -154,9 +203,12 @@ delta_checkpoint_write(DeltaTable *table, const DeltaKeySet *settled, UrsaStatus
 	char *uri = ursa_format(log->runtime->allocator, DELTA_CHECKPOINT_URI "parquet", log->location,
 							log->version);
 	int64_t size = 0;
-	bool ok = (uri != NULL || ursa_out_of_memory(status)) &&
-			  write_actions(&writer, uri, &size, status) && write_hint(&writer, size, status);
+	bool ok;
 
+	arena_init(&writer.arena, log->runtime->allocator);
+	ok = (uri != NULL || ursa_out_of_memory(status)) && plan_parsed(&writer, status) &&
+		 write_actions(&writer, uri, &size, status) && write_hint(&writer, size, status);
+	arena_reset(&writer.arena);
 	ursa_free(log->runtime->allocator, uri);
 	if (!ok)
 		return false;

@@ -140,7 +140,8 @@ is_usable(const char *key, const char *value, bool *is_known)
 		return parse_interval(value, &number);
 	if (strcmp(key, DELTA_CODEC_PROPERTY) == 0)
 		return lake_parse_codec(value) != URSA_COMPRESSION_UNSET;
-	if (strcmp(key, DELTA_LOG_CLEANUP_PROPERTY) == 0)
+	if (strcmp(key, DELTA_LOG_CLEANUP_PROPERTY) == 0 ||
+		strcmp(key, DELTA_PARSED_STATS_PROPERTY) == 0)
 		return strcmp(value, "true") == 0 || strcmp(value, "false") == 0;
 	if (strcmp(key, DELTA_INDEXED_NAMES_PROPERTY) == 0)
 		return true;

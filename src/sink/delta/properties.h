@@ -24,6 +24,7 @@
 #define DELTA_INDEXED_NAMES_PROPERTY	   "delta.dataSkippingStatsColumns"
 #define DELTA_LOG_CLEANUP_PROPERTY		   "delta.enableExpiredLogCleanup"
 #define DELTA_LOG_RETENTION_PROPERTY	   "delta.logRetentionDuration"
+#define DELTA_PARSED_STATS_PROPERTY		   "delta.checkpoint.writeStatsAsStruct"
 #define DELTA_VECTORS_PROPERTY			   "delta.enableDeletionVectors"
 #define DELTA_WIDENING_PROPERTY			   "delta.enableTypeWidening"
 

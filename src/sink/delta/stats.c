@@ -138,6 +138,44 @@ delta_stats_choose(UrsaAllocator *arena, const DeltaColumns *columns, json_objec
 		   ursa_out_of_memory(status);
 }
 
+static void
+fit_section(UrsaField *field, Section section)
+{
+	*field = (UrsaField){.name = field->name,
+						 .type = section == NULL_COUNT && field->type != URSA_TYPE_STRUCT
+									 ? URSA_TYPE_LONG
+									 : field->type,
+						 .precision = field->precision,
+						 .scale = field->scale,
+						 .child_count = field->child_count,
+						 .children = field->children};
+	for (int i = 0; i < field->child_count; i++)
+		fit_section(&field->children[i], section);
+}
+
+bool
+delta_stats_type(UrsaAllocator *arena, const UrsaField *indexed, UrsaField *type)
+{
+	UrsaField members[] = {*indexed,
+						   *indexed,
+						   *indexed,
+						   {.name = "numRecords", .type = URSA_TYPE_LONG},
+						   {.name = "tightBounds", .type = URSA_TYPE_BOOLEAN}};
+	UrsaField whole = {.name = "stats_parsed",
+					   .type = URSA_TYPE_STRUCT,
+					   .child_count = URSA_LENGTH_OF(members),
+					   .children = members};
+
+	if (!field_copy(arena, &whole, type))
+		return false;
+	for (Section section = MIN_VALUES; section <= NULL_COUNT; section++)
+	{
+		type->children[section].name = section_names[section];
+		fit_section(&type->children[section], section);
+	}
+	return true;
+}
+
 /* The metrics are in the schema's order, and may end early. */
 static void
 print_section(ByteBuffer *out, Section section, const UrsaField *parent, UrsaBytes *metrics)

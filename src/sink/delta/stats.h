@@ -14,6 +14,9 @@ extern bool delta_stats_choose(UrsaAllocator *arena, const DeltaColumns *columns
 							   const UrsaResolved *resolved, UrsaField *indexed,
 							   UrsaStatus *status);
 
+/* Makes, in an arena, the type in which a checkpoint holds parsed statistics. */
+extern bool delta_stats_type(UrsaAllocator *arena, const UrsaField *indexed, UrsaField *type);
+
 /* Appends the JSON for a new file.  Bounds are not tight if it has deleted rows. */
 extern void delta_stats_print(ByteBuffer *out, const UrsaField *indexed, const LakeDataFile *file,
 							  bool is_tight);
