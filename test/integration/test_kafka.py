@@ -266,3 +266,21 @@ def test_another_table_gets_the_topic_from_its_start(db, kafka):
     stream.flush()
     stream.call("set_stream_policy", {"tableIdentifier": {"namespace": "shop", "name": "other"}})
     assert delivered(stream) == [0, 1, 2]
+
+
+def test_every_sink_takes_offsets_with_gaps_and_a_topic_that_starts_again(sink_db, kafka):
+    topic = kafka.topic()
+    producer = kafka.new_producer(transactional_id=topic.name)
+    producer.init_transactions()
+    stream = topic.stream(sink_db, policy=SOON)
+    for n, end in enumerate([producer.commit_transaction, producer.abort_transaction] * 2):
+        producer.begin_transaction()
+        topic.send({"n": n}, producer=producer)
+        end()
+        wait_until(lambda n=n: stream.flush() == 0 and offsets(stream)[0][1] == 2 * n + 2)
+
+    topic.recreate()
+    topic.send({"n": 4})
+    status_in(stream, "SUSPENDED")
+    stream.call("resume", {"accept": "loss"})
+    assert delivered(stream) == [0, 2, 4]

@@ -256,7 +256,9 @@ def test_killed_workers_lose_and_repeat_nothing(new_cluster, kafka_server):
     topic.send(*(json.dumps({"n": n})[: 99 if n % 1000 else -1].encode() for n in range(60_000)))
     db = Database(new_cluster())
     db.call("register_kafka_cluster", "main", kafka_server.broker.connection)
-    stream = topic.stream(db, policy={"framework": {"commit": {"batchSize": 1000}, "errorHandling": {"mode": "SKIP"}}})
+    stream = topic.stream(
+        db, policy={"framework": {"commit": {"batchSize": 1000}, "errorHandling": {"mode": "SKIP"}}}
+    )
     for commits in (2, 10, 20):
         wait_until(lambda commits=commits: len(stream.commits()) >= commits, "records to flow")
         db.cluster.crash(wait_until(lambda: db.cluster.pids("ursa_mat worker"))[0])
@@ -265,6 +267,7 @@ def test_killed_workers_lose_and_repeat_nothing(new_cluster, kafka_server):
     assert [row["n"] for row in stream.rows("n")] == [n for n in range(60_000) if n % 1000]
     assert len({letter["payload"] for letter in stream.dead_letters()}) == 60
     assert stream.status()["dead_letters"] == 60
+    assert db.cluster.log().count("terminated by signal") == 3
 
 
 @pytest.mark.slow

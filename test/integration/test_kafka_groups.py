@@ -5,6 +5,7 @@ import uuid
 import pytest
 
 from both_catalogs import use_catalog
+from every_sink import Delta
 from harness import Database, Stream, wait_until
 from kafka_topics import numbers, status_in
 from servers.proxy import lose_reply
@@ -17,7 +18,11 @@ BRISK = {"session.timeout.ms": "3000", "heartbeat.interval.ms": "200"}
 
 def join(db, topic, connection, reader, namespace, **commit) -> Stream:
     db.call("register_kafka_cluster", "main", topic.kafka.broker.connection | BRISK, None, True)
-    use_catalog(db, connection, reader, tableNamespacePrefix=namespace)
+    if "uri" in connection:
+        use_catalog(db, connection, reader, tableNamespacePrefix=namespace)
+    else:
+        db.call("register_catalog", "lake", "DELTA", connection, {}, True)
+        db.reader = reader
     commit = {"intervalMs": 100, "retryDelayMs": 20} | commit
     return topic.stream(db, policy={"framework": {"commit": commit}}, group=topic.name)
 
@@ -116,14 +121,20 @@ def test_a_receipt_settles_a_lost_reply_after_another_server_has_moved_on(
         second.drop()
 
 
+@pytest.fixture(params=["rest", "delta"])
+def shared_catalog(request, db):
+    if request.param == "delta":
+        return {"warehouse": str(db.warehouse)}, Delta(request).read, None
+    return request.getfixturevalue("iceberg_rest").connection, None, f"n{uuid.uuid4().hex}"
+
+
 def test_servers_that_both_believe_a_partition_theirs_still_deliver_it_once(
-    db, kafka, cluster, iceberg_rest
+    db, kafka, cluster, shared_catalog
 ):
     topic = kafka.topic(PARTITIONS)
-    catalog = (iceberg_rest.connection, None, f"n{uuid.uuid4().hex}")
     second = Database(cluster)
     try:
-        one, other = (join(each, topic, *catalog) for each in (db, second))
+        one, other = (join(each, topic, *shared_catalog) for each in (db, second))
         # They keep their one stream ID, but each is alone in a group, as after a split.
         second.sql("UPDATE ursa_mat._topics SET consumer_group = %s", f"{topic.name}-split")
         await_shares(one)
@@ -132,5 +143,8 @@ def test_servers_that_both_believe_a_partition_theirs_still_deliver_it_once(
             send_round(topic, number)
             one.flush()
         assert_each_once([one, other], 4)
+        max(one, other, key=lambda stream: len(stream.commits())).maintain()
+        send_round(topic, 4)
+        assert_each_once([one, other], 5)
     finally:
         second.drop()
