@@ -5,14 +5,15 @@ import os
 import platform
 import sys
 
-from bench import append, drain, formats, kafka, parquet
+from bench import append, drain, formats, growth, kafka, parquet
 from bench.row import Row, Samples
 from bench.workbench import Workbench
 from harness import Cluster, Session, staged_install
 from servers.process import ServerError
 
 ROWS = {
-    row.name: row for row in [*drain.ROWS, *formats.ROWS, *kafka.ROWS, *parquet.ROWS, *append.ROWS]
+    row.name: row
+    for row in [*drain.ROWS, *formats.ROWS, *growth.ROWS, *kafka.ROWS, *parquet.ROWS, *append.ROWS]
 }
 
 

@@ -31,12 +31,25 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Limit:
+    """A bound that one figure stays under in every run."""
+
+    figure: str
+    bound: float
+
+    def verdict(self, samples: Samples) -> str:
+        most = max(samples[self.figure])
+        met = "met" if most < self.bound else "MISSED"
+        return f"{met:<7}{self.figure} is {most:.2f} (under {self.bound:g})"
+
+
+@dataclass(frozen=True)
 class Row:
     name: str
     title: str
     run: Callable[[Workbench], Figures]
     """Measures once, and raises if the result is not what was put in."""
-    targets: list[Target]
+    targets: list[Target | Limit]
 
     def report(self, samples: Samples) -> str:
         lines = [f"{'':<32}{'median':>12}{'least':>12}{'most':>12}"]

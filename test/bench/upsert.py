@@ -35,8 +35,7 @@ def arrow_rows(query: str) -> pyarrow.Table:
 
 def append(stream: Stream, query: str) -> None:
     stream.db.sql(
-        "SELECT count(ursa_mat.append('shop', 'events', row_to_json(r)))"
-        f" FROM ({query}) r"
+        f"SELECT count(ursa_mat.append('shop', 'events', row_to_json(r))) FROM ({query}) r"
     )
 
 

@@ -156,7 +156,7 @@ def typed_stream(lake, table):
 
 @pytest.mark.parametrize(
     ("lake", "version"),
-    [("jdbc", "2"), ("jdbc-s3", "3"), ("rest", "3"), ("rest-s3", "2")],
+    [("jdbc", "1"), ("jdbc", "2"), ("jdbc-s3", "3"), ("rest", "3"), ("rest-s3", "2")],
     indirect=["lake"],
 )
 def test_spark_finds_the_table_and_reads_every_type(lake, version):
@@ -276,6 +276,77 @@ def test_delivery_goes_on_after_spark_deletes_compacts_and_expires(lake, version
     if version == "3":
         query = f"SELECT count(DISTINCT _row_id) AS c FROM {lake.table}"
         assert lake.sql(query) == [{"c": len(records)}]
+
+
+@pytest.mark.parametrize("version", ["2", "3"])
+@pytest.mark.parametrize("lake", ["rest-s3"], indirect=True)
+def test_upserts_and_maintenance_alternate_with_spark(lake, version):
+    properties = {
+        "format-version": version,
+        "write.delete.mode": "merge-on-read",
+        "write.delete.granularity": "partition",
+        "ursa_mat.dead-file-retention-ms": "0",
+    }
+    table = {"partitionBy": [by("p")], "properties": properties, "retention": {"maxSnapshots": 3}}
+    stream = lake.db.stream(
+        policy={"framework": {"writeMode": "UPSERT"}, "primaryKey": ["n"], "table": table}
+    )
+    expected = {}
+
+    def upsert(value, numbers):
+        records = {n: {"n": n, "p": n % 2, "v": value} for n in numbers}
+        deliver(stream, *records.values())
+        expected.update(records)
+
+    def delete(*numbers):
+        lake.sql(f"DELETE FROM {lake.table} WHERE n IN {numbers}")
+        for n in numbers:
+            del expected[n]
+
+    def check():
+        assert lake.rows() == stream.rows("n") == [expected[n] for n in sorted(expected)]
+
+    def lineage():
+        columns = "n, _row_id, _last_updated_sequence_number" if version == "3" else "n"
+        return lake.sql(f"SELECT {columns} FROM {lake.table} ORDER BY n")
+
+    # Spark's deletes span two files of a partition, and join ours.
+    upsert(0, range(100))
+    upsert(0, range(100, 130))
+    upsert(1, [0, 1])
+    delete(2, 102)
+    upsert(2, [2, 4])
+    check()
+    lake.call("rewrite_manifests", "use_caching => false")
+    before = lineage()
+    stream.maintain()
+    assert lineage() == before
+    assert stream.table().current_snapshot().summary["total-delete-files"] == "0"
+
+    upsert(3, [5, 6])
+    lake.call("rewrite_data_files", "options => map('rewrite-all', 'true')")
+    lake.call("expire_snapshots", "older_than => TIMESTAMP'9999-01-01'")
+    upsert(4, [6, 7])
+    delete(8, 9)
+    stream.maintain()
+    check()
+
+    # The fraction replaces the column.
+    upsert(0.5, [10])
+    stream.maintain()
+    check()
+
+
+@pytest.mark.parametrize("lake", ["rest-s3"], indirect=True)
+def test_spark_reads_and_writes_after_a_partitioning_column_is_replaced(lake):
+    table = {"partitionBy": [by("v", "BUCKET", 2)], "sortBy": [{"column": "v"}]}
+    stream = lake.db.stream(policy={"table": table | {"properties": {"format-version": "2"}}})
+    deliver(stream, {"n": 0, "v": 7})
+    stream.call("alter_stream", {"columnTypes": {"v": "string"}})
+    deliver(stream, {"n": 1, "v": "x"})
+    lake.sql(f"INSERT INTO {lake.table} VALUES (2, 'y')")
+    assert [row["v"] for row in lake.rows()] == ["7", "x", "y"]
+    assert lake.scan("v = '7'") == ([0], 1)
 
 
 @pytest.mark.parametrize(
