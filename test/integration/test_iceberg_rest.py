@@ -271,17 +271,19 @@ def test_the_policy_makes_or_upgrades_a_table_to_version_3(lake, rows_before):
     assert lake.duckdb("SELECT _row_id FROM t ORDER BY 1") == [(0,), (1,), (2,), (3,)]
 
 
-def test_a_version_1_table_is_refused_until_it_is_upgraded(lake):
+def test_a_version_1_table_is_written_before_and_after_its_upgrade(lake):
     lake.create(ID, properties={"format-version": "1"})
     lake.append([0])
     stream = lake.stream()
-    stream.append({"id": 1})
-    assert "format version 1" in wait_for_state(stream, "SUSPENDED")["last_error"]
+    deliver(stream, [1])
+    lake.append([2])
+    lake.append([3])
+    deliver(stream, [4])
+    assert lake.table().format_version == 1
 
     lake.update({"action": "upgrade-format-version", "format-version": 2})
-    stream.call("resume")
-    stream.flush()
-    assert lake.rows() == ids([0, 1])
+    deliver(stream, [5])
+    assert lake.rows() == ids(range(6))
 
 
 @pytest.mark.parametrize("codec", ["null", "deflate"])

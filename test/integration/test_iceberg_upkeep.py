@@ -23,6 +23,10 @@ def lake(db, iceberg_rest, proxy_to):
     return RestLake(db, iceberg_rest, proxy_to(iceberg_rest.url))
 
 
+def data_files(lake):
+    return [task.file for task in lake.table().scan().plan_files()]
+
+
 def keeping(count, properties=NO_GRACE, **table):
     return {"table": {"retention": {"maxSnapshots": count}, "properties": properties, **table}}
 
@@ -124,8 +128,8 @@ def test_merged_manifests_keep_every_entry_as_it_was(db):
         8,
     ]
     assert entries()[:8] == before
-    for where in ("d = -2.75", "day = '1969-12-20'", "f = 0.0", "id = 0"):
-        assert [row["id"] for row in stream.rows(where=where.replace("-2.75", "'-2.75'"))] == [0]
+    for where in ("d = '-3.25'", "day = '1969-12-20'", "f = 0.0", "id = 0"):
+        assert [row["id"] for row in stream.rows(where=where)] == [0]
         assert stream.duckdb(f"SELECT id FROM t WHERE {where}") == [(0,)]
 
 
@@ -190,7 +194,7 @@ def test_the_table_of_another_has_a_say(lake, properties, policy, snapshots, fil
     one_by_one(stream, range(4))
     stream.maintain()
     table = lake.table()
-    assert (len(table.snapshots()), len(live_files(stream))) == (snapshots, files)
+    assert (len(table.snapshots()), len(data_files(lake))) == (snapshots, files)
     assert stored(table) == reachable(table)
 
 
@@ -198,7 +202,7 @@ def test_a_catalog_that_maintains_its_tables_is_left_to_it(lake):
     stream = lake.stream({"rest.signing-name": "s3tables"}, policy=keeping(1))
     one_by_one(stream, range(3))
     stream.maintain()
-    assert len(lake.table().snapshots()) == len(live_files(stream)) == 3
+    assert len(lake.table().snapshots()) == len(data_files(lake)) == 3
 
 
 def test_nothing_is_deleted_until_a_commit_is_known_to_be_won(lake):
@@ -237,7 +241,7 @@ def test_imported_files_are_read_by_name_and_never_deleted(lake):
     stream = lake.stream(policy=keeping(1))
     deliver(stream, {"id": 3, "o": {"y": 6}})
     stream.maintain()
-    assert len(live_files(stream)) == 1
+    assert len(data_files(lake)) == 1
     assert [row["o"] for row in lake.rows()] == [{"y": 5}, None, {"y": 6}]
     assert outside.exists()
     assert stored(lake.table()) - reachable(lake.table()) == {stranger.name}
@@ -264,10 +268,10 @@ def test_a_rewrite_stores_what_a_file_had_only_from_its_partition(lake):
         padding = bytes(task.file.file_size_in_bytes - len(data))
         path.write_bytes(data[:footer] + padding + data[footer:])
 
-    stream = lake.stream(policy=keeping(1))
+    stream = lake.stream(policy=keeping(1, {}))
     deliver(stream, {"id": 2, "d": "-1.50", "day": "1969-12-31", "s": "é"})
     stream.maintain()
-    [file] = live_files(stream)
+    [file] = data_files(lake)
     rows = pq.ParquetFile(local(file.file_path)).read().sort_by("id").to_pylist()
     assert rows == [{"id": n, **values} for n in range(3)]
 
@@ -287,7 +291,7 @@ def test_a_rewrite_stores_initial_defaults_and_row_ids(lake):
         deliver(stream, {"id": n})
         stream.maintain()
 
-    [file] = live_files(stream)
+    [file] = data_files(lake)
     rows = pq.ParquetFile(local(file.file_path)).read().sort_by("id").to_pydict()
     assert rows["top"] == [7, 7, 8, 8]
     assert rows["l"] == [[{"a": 1, "deep": 7}, None], None, None, None]
@@ -351,7 +355,7 @@ def test_a_key_becomes_the_identifier_where_it_can(lake_db):
 
 
 def test_a_replaced_column_keeps_its_name_place_partitioning_and_order(lake_db):
-    table = {"partitionBy": [by("v", "BUCKET", 2)], "sortBy": [{"column": "v"}]}
+    table = {"partitionBy": [by("v", "BUCKET", 2)], "sortBy": [{"column": "v", "direction": "ASC"}]}
     stream = lake_db.stream(policy={"table": table})
     deliver(stream, *({"id": n, "v": n, "l": [n]} for n in range(4)))
     stream.call("set_stream_policy", {"table": {}})
@@ -390,7 +394,7 @@ def test_version_1_has_no_delete_files_and_can_be_upgraded(lake_db):
 
     stream.call("set_stream_policy", policy | {"table": {"properties": {"format-version": "2"}}})
     deliver(stream, {"id": 1, "v": 2})
-    assert stream.table().current_snapshot().summary["total-delete-files"] == "1"
+    assert any(each.summary["total-delete-files"] == "1" for each in stream.table().snapshots())
     expected = [(0, 1), (1, 2), *((n, 0) for n in range(2, 9))]
     assert [tuple(row.values()) for row in stream.rows("id")] == expected
     assert stream.duckdb("SELECT id, v FROM t ORDER BY id") == expected

@@ -470,8 +470,17 @@ publish(BuiltinCatalog *self, const char *uri, UrsaStatus *status)
 		(!swapped && !read_pointer(self, &moved, status)))
 		return false;
 
+	/* Another commit may follow without a load. */
+	if (swapped)
+	{
+		ursa_free(self->runtime->allocator, self->pointer);
+		self->pointer = ursa_strdup(self->runtime->allocator, uri);
+		if (self->pointer == NULL)
+			return ursa_out_of_memory(status);
+	}
+
 	/* Others have built on our version, or it took the place of one that they had deleted. */
-	if (!swapped && !same_text(self->pointer, uri))
+	if (!same_text(self->pointer, uri))
 		return lake_fail(status, URSA_OUTAGE, URSA_LAKEHOUSE_COMMIT_ERROR, "40003",
 						 "No action is needed: the table's markers tell whether it landed.",
 						 "table \"%s\" moved on during a commit", self->table.name);
