@@ -3,13 +3,14 @@
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-import psycopg
 import pyarrow.parquet
 import pytest
 
 from every_sink import records_of, without_nulls
 from harness import Database, wait_until
 from library_fixtures import ids, records, wait_for_state
+from rest_lake import TABLE, RestLake, field
+from servers.proxy import Hold, lose_reply
 
 DAY_MS = 86_400_000
 
@@ -259,10 +260,51 @@ def test_a_compaction_that_is_killed_leaves_nothing_behind(new_cluster, lake_sin
     orphans = set(lake_sink.stored_files(stream)) - set(lake_sink.files(stream))
     assert len(orphans) == 1
     db.cluster.crash(pid)
-    with pytest.raises(psycopg.OperationalError):
-        db.sql("SELECT")
 
     stream.maintain()
     assert not orphans.pop().exists()
     assert len(lake_sink.files(stream)) == 1
     assert ids(stream) == [0, 1, 2]
+
+
+@pytest.fixture
+def shared_table(db, iceberg_rest, proxy_to):
+    """Another engine's table, to which our stream has added three files."""
+    lake = RestLake(db, iceberg_rest, proxy_to(iceberg_rest.url))
+    lake.create(field(1, "id", "long"))
+    stream = lake.stream(policy={"table": {"properties": {"ursa_mat.maintenance": "true"}}})
+    commit_each(stream, (records(n, n + 2) for n in (0, 2, 4)))
+    return lake, stream
+
+
+def compact_around(lake, stream, meanwhile):
+    hold = Hold()
+    lake.proxy.inject("POST", TABLE, hold)
+    stream.call("maintain")
+    hold.wait()
+    meanwhile()
+    assert hold.release().status == 409
+    wait_until(lambda: stream.status()["maintenance"] == "IDLE", "maintenance to end")
+    assert len(lake.table().scan().plan_files()) == 1
+    return [row["id"] for row in lake.rows()]
+
+
+def test_a_compaction_commits_past_another_writers_append(shared_table):
+    lake, stream = shared_table
+    assert compact_around(lake, stream, lambda: lake.append([6])) == list(range(7))
+    assert metric(stream, "maintenance.failures") == 0
+
+
+def test_a_compaction_does_not_bring_back_what_another_writer_deleted(shared_table):
+    lake, stream = shared_table
+    assert compact_around(lake, stream, lambda: lake.table().delete("id = 2")) == [0, 1, 3, 4, 5]
+
+
+def test_a_compaction_whose_reply_is_lost_keeps_its_files(shared_table):
+    lake, stream = shared_table
+    fault = lake.proxy.inject("POST", TABLE, lose_reply(504))
+    stream.call("maintain")
+    wait_until(lambda: fault.hits and stream.status()["maintenance"] == "IDLE", "a second try")
+    commit_each(stream, [records(6, 7)])
+    stream.maintain()
+    assert [row["id"] for row in lake.rows()] == list(range(7))

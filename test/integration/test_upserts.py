@@ -3,11 +3,16 @@
 import json
 import random
 import shutil
+from contextlib import suppress
 
+import psycopg
 import pytest
 
+from every_sink import Delta, Iceberg
 from harness import Database, wait_until
 from library_fixtures import wait_for_state
+from rest_lake import TABLE, RestLake, field
+from servers.proxy import Hold
 
 COPY_ON_WRITE = {"write.merge.mode": "copy-on-write"}
 
@@ -185,6 +190,28 @@ def test_a_bad_record_suspends_a_keyed_stream_by_default(db):
     assert "key" in wait_for_state(stream, "SUSPENDED")["last_error"]
 
 
+def test_positions_are_found_again_when_another_engine_moves_rows_during_a_commit(
+    db, iceberg_rest, proxy_to
+):
+    lake = RestLake(db, iceberg_rest, proxy_to(iceberg_rest.url))
+    lake.create(field(1, "id", "long"), field(2, "v", "long"))
+    lake.append([0, 1, 2, 3, 3])
+    stream = lake.stream(policy={"framework": {"writeMode": "UPSERT"}, "primaryKey": ["id"]})
+    stream.append({"id": 4, "v": 1})
+    stream.flush()
+
+    hold = Hold()
+    lake.proxy.inject("POST", TABLE, hold)
+    stream.append({"id": 2, "v": 2}, {"id": 3, "v": 2})
+    with suppress(psycopg.errors.QueryCanceled):
+        stream.flush("1 s")
+    hold.wait()
+    lake.table().delete("id = 0")
+    assert hold.release().status == 409
+    stream.flush()
+    assert [(row["id"], row["v"]) for row in lake.rows()] == [(1, None), (2, 2), (3, 2), (4, 1)]
+
+
 class Model:
     """Does random things to a stream, and to a dictionary that its table must equal."""
 
@@ -201,7 +228,11 @@ class Model:
         for _ in range(self.random.randint(1, most)):
             self.clock += 1
             key = self.random.randrange(self.random.choice([5, 200]))
-            row = None if not extra and self.random.random() < 0.25 else {"v": self.clock, **extra}
+            row = (
+                None
+                if not extra and self.random.random() < 0.25
+                else {"v": self.clock, "p": self.clock % 3, **extra}
+            )
             made.append((key, row))
             self.rows[key] = row and row["v"]
         return made
@@ -276,3 +307,20 @@ def run_model(new_cluster, sink, seed, table=None):
 @pytest.mark.slow
 def test_the_table_equals_a_dictionary(new_cluster, sink):
     run_model(new_cluster, sink, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "properties"),
+    [
+        (Iceberg, {"format-version": "3"}),
+        (Iceberg, COPY_ON_WRITE),
+        (Delta, {"delta.enableDeletionVectors": "false"}),
+    ],
+    ids=["iceberg-vectors", "iceberg-copy-on-write", "delta-copy-on-write"],
+)
+def test_a_partitioned_table_equals_a_dictionary_however_it_deletes(
+    new_cluster, request, kind, properties
+):
+    table = {"properties": properties, "partitionBy": [{"column": "p", "transform": "IDENTITY"}]}
+    run_model(new_cluster, kind(request), 2, table)
