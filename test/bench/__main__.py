@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from bench import append, drain, formats, growth, kafka, parquet
+from bench import append, drain, formats, growth, kafka, parquet, upsert
 from bench.row import Row, Samples
 from bench.workbench import Workbench
 from harness import Cluster, Session, staged_install
@@ -13,7 +13,15 @@ from servers.process import ServerError
 
 ROWS = {
     row.name: row
-    for row in [*drain.ROWS, *formats.ROWS, *growth.ROWS, *kafka.ROWS, *parquet.ROWS, *append.ROWS]
+    for row in [
+        *drain.ROWS,
+        *formats.ROWS,
+        *growth.ROWS,
+        *kafka.ROWS,
+        *parquet.ROWS,
+        *upsert.ROWS,
+        *append.ROWS,
+    ]
 }
 
 
