@@ -23,13 +23,6 @@ static const UrsaSinkFactory model_types[] = {
 	{.catalog_type = "NONE",
 	 .takes_storage_keys = true,
 	 .connection_keys = (const UrsaConnectionKey[]){{"warehouse", true}, {NULL}}},
-	{.catalog_type = "DELTA_UC",
-	 .connection_keys = (const UrsaConnectionKey[]){{"uri", true},
-													{"catalog", true},
-													{"token", false, true},
-													{"client-id"},
-													{"client-secret", false, true},
-													{NULL}}},
 };
 
 typedef struct CheckRow

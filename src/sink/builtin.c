@@ -7,6 +7,7 @@
 #include "sink/clickhouse/factory.h"
 #include "sink/delta/factory.h"
 #include "sink/iceberg/factory.h"
+#include "sink/unity/factory.h"
 #include "ursa_mat/serde.h"
 
 bool
@@ -23,6 +24,7 @@ register_builtin_sinks(UrsaStatus *status)
 		   ursa_register_sink(&iceberg_sink_factory, status) &&
 		   ursa_register_serde(&delta_serde, status) &&
 		   ursa_register_sink(&delta_sink_factory, status) &&
+		   ursa_register_sink(&unity_sink_factory, status) &&
 		   ursa_register_serde(&clickhouse_serde, status) &&
 		   ursa_register_sink(&clickhouse_sink_factory, status);
 }

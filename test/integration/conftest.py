@@ -7,12 +7,14 @@ import pytest
 from harness import ROOT, SHARED_DATA, Cluster, Database, make, staged_install
 
 pytest_plugins = [
+    # Each comes before those that import it, so that pytest can rewrite its assertions.
+    "store_driver",
+    "unity_tables",
     "both_catalogs",
     "every_sink",
     "kafka_topics",
     "library_fixtures",
     "server_fixtures",
-    "store_driver",
 ]
 
 # For each cluster that a test uses, where its log stood when the test began.

@@ -14,6 +14,7 @@ from deltalake import DeltaTable
 from clickhouse_tables import House
 from harness.database import read_iceberg
 from harness.readers import read_delta
+from unity_tables import Unity
 
 
 class Sink(ABC):
@@ -102,10 +103,24 @@ class ClickHouse(Sink):
         self.house.sql(f"DROP TABLE {stream.status()['table_location']}")
 
 
+class ManagedByUnity(Sink):
+    """An external table is written as a Delta one is, so test_unity.py alone has those."""
+
+    def register(self, db):
+        self.unity = Unity(db, self.request.getfixturevalue("unity_server"), "MANAGED")
+
+    def read(self, stream, where):
+        return self.unity.read(stream, where)
+
+    def drop(self, stream):
+        self.unity.call("DELETE", stream)
+
+
 SINKS = {
     "clickhouse": ClickHouse,
     "iceberg": Iceberg,
     "delta": Delta,
+    "unity": ManagedByUnity,
 }
 
 

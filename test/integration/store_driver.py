@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 from contextlib import ExitStack, contextmanager
+from xml.etree import ElementTree
 
 import pytest
 from pyarrow.fs import S3FileSystem
@@ -128,3 +129,14 @@ def signed_curl(connection, service, target, *arguments):
     signing = ["--aws-sigv4", f"aws:amz:{connection['s3.region']}:{service}", "--user", keys]
     command = ["curl", "-sS", "--fail-with-body", "--noproxy", "*", *signing, *arguments]
     return subprocess.check_output([*command, connection["s3.endpoint"] + target], text=True)
+
+
+def temporary_keys(s3):
+    """From MinIO's STS."""
+    answer = signed_curl(s3, "sts", "/", "--data", "Action=AssumeRole&Version=2011-06-15")
+    found = ElementTree.fromstring(answer)
+    return {
+        "s3.access-key-id": found.findtext(".//{*}AccessKeyId"),
+        "s3.secret-access-key": found.findtext(".//{*}SecretAccessKey"),
+        "s3.session-token": found.findtext(".//{*}SessionToken"),
+    }

@@ -8,13 +8,12 @@ import itertools
 import json
 import time
 from urllib.parse import parse_qsl
-from xml.etree import ElementTree
 
 import pytest
 
 from harness import wait_until
 from servers.proxy import respond
-from store_driver import StoreError, fails, signed_curl
+from store_driver import StoreError, fails, temporary_keys
 
 FAR_FUTURE = "2999-01-01T00:00:00Z"
 ROLES = "/latest/meta-data/iam/security-credentials/"
@@ -27,13 +26,7 @@ def keyless(s3):
 
 @pytest.fixture
 def session(s3):
-    answer = signed_curl(s3, "sts", "/", "--data", "Action=AssumeRole&Version=2011-06-15")
-    found = ElementTree.fromstring(answer)
-    return {
-        "s3.access-key-id": found.findtext(".//{*}AccessKeyId"),
-        "s3.secret-access-key": found.findtext(".//{*}SecretAccessKey"),
-        "s3.session-token": found.findtext(".//{*}SessionToken"),
-    }
+    return temporary_keys(s3)
 
 
 def expiring(keys, seconds):

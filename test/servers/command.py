@@ -5,7 +5,7 @@ import json
 import signal
 import sys
 
-from . import apicurio, clickhouse, iceberg, kafka, minio
+from . import apicurio, clickhouse, iceberg, kafka, minio, unity
 from .process import ServerError
 
 
@@ -20,7 +20,15 @@ def parse_arguments() -> argparse.Namespace:
     action.add_argument(
         "name",
         nargs="?",
-        choices=["s3", "iceberg-rest", "clickhouse", "clickhouse-old", "kafka", "registry"],
+        choices=[
+            "s3",
+            "iceberg-rest",
+            "unity",
+            "clickhouse",
+            "clickhouse-old",
+            "kafka",
+            "registry",
+        ],
     )
     action.add_argument("--install", action="store_true", help="install every server and exit")
     parser.add_argument(
@@ -40,6 +48,7 @@ def serve(arguments: argparse.Namespace) -> None:
     servers = {
         "s3": minio.run(),
         "iceberg-rest": iceberg.run(arguments.s3),
+        "unity": unity.run(),
         "clickhouse": clickhouse.run(),
         "clickhouse-old": clickhouse.run_old(),
         "kafka": kafka.run(),
@@ -59,6 +68,7 @@ def main() -> int:
         if arguments.install:
             minio.install()
             iceberg.install()
+            unity.install_client()
             kafka.install()
             apicurio.install()
             clickhouse.install_old()

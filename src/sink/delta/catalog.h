@@ -78,6 +78,12 @@ struct DeltaCatalog
 	UrsaCommitOutcome (*commit)(DeltaCatalog *self, const DeltaProposal *proposal,
 								UrsaStatus *status);
 
+	/*
+	 * Tells of the version that a load or a commit has reached, without its content:
+	 * for a catalog that keeps a copy of the definition.  May be NULL.
+	 */
+	bool (*follow)(DeltaCatalog *self, const DeltaProposal *state, UrsaStatus *status);
+
 	void (*close)(DeltaCatalog *self);
 };
 

@@ -408,7 +408,25 @@ delta_log_commit(DeltaLog *log, const DeltaProposal *proposal, UrsaStatus *statu
 		(log->catalog->is_managed || confirm_commit(log, status)) &&
 		delta_visit_text(proposal->content, log->location, visitor, status) &&
 		arrive(log, proposal->version, proposal->content, status))
+	{
+		/* The next load tries again. */
+		if (!delta_log_announce(log, proposal->changes_metadata, status))
+			log->runtime->logger->log(log->runtime->logger, URSA_LOG_WARNING, status->message);
 		return URSA_COMMIT_DONE;
+	}
 	delta_log_forget(log);
 	return URSA_COMMIT_UNKNOWN;
+}
+
+bool
+delta_log_announce(const DeltaLog *log, bool changes_metadata, UrsaStatus *status)
+{
+	DeltaProposal state = {.version = log->version,
+						   .timestamp = log->timestamp,
+						   .metadata = log->metadata,
+						   .protocol = log->protocol,
+						   .changes_metadata = changes_metadata};
+
+	return log->catalog->follow == NULL || log->version == DELTA_NO_VERSION ||
+		   log->catalog->follow(log->catalog, &state, status);
 }

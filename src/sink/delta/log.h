@@ -84,4 +84,7 @@ extern int64_t delta_commit_time(json_object *info);
 extern const char *delta_property(json_object *metadata, const char *key);
 extern bool delta_property_is(json_object *metadata, const char *key, const char *value);
 
+/* Calls the catalog's follow, if it has one and there is a table. */
+extern bool delta_log_announce(const DeltaLog *log, bool changes_metadata, UrsaStatus *status);
+
 #endif /* URSA_SINK_DELTA_LOG_H */

@@ -88,7 +88,7 @@ load(LakeTable *callbacks, bool adopt, UrsaStatus *status)
 	if (!table->catalog->load(table->catalog, status) || !delta_log_load(&table->log, status))
 		return false;
 	table->change.awaits_load = false;
-	return delta_table_describe(table, status);
+	return delta_table_describe(table, status) && delta_log_announce(&table->log, false, status);
 }
 
 static const char *

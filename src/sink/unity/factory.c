@@ -1,0 +1,141 @@
+/*
+ * factory.c
+ *	  The sink for catalogs of type DELTA_UC.
+ */
+#include "sink/unity/factory.h"
+
+#include "io/local.h"
+#include "io/random.h"
+#include "sink/delta/factory.h"
+#include "sink/lake/errors.h"
+#include "sink/lake/location.h"
+#include "sink/lake/materializer.h"
+#include "sink/lake/probe.h"
+#include "sink/unity/catalog.h"
+
+static const UrsaConnectionKey connection_keys[] = {
+	{.name = "uri", .required = true},
+	{.name = "catalog", .required = true},
+	{.name = "table-type"},
+	{.name = "warehouse"},
+	{.name = "token", .secret = true},
+	{.name = "client-id"},
+	{.name = "client-secret", .secret = true},
+	{.name = "scope"},
+	{.name = "oauth2-server-uri"},
+	{.name = "header.*", .secret = true},
+	{.name = "ssl.cabundle"},
+	{.name = "rest.request-timeout"},
+	{0},
+};
+
+static bool
+validate_connection(UrsaMap connection, UrsaStatus *status)
+{
+	const char *type = ursa_map_get(connection, "table-type");
+	const char *warehouse = ursa_map_get(connection, "warehouse");
+
+	if (ursa_map_get(connection, "uri") == NULL || ursa_map_get(connection, "catalog") == NULL)
+		return lake_invalid(status, "Give the server's address, and the name of a catalog in it.",
+							"a DELTA_UC catalog needs \"uri\" and \"catalog\"");
+	if ((ursa_map_get(connection, "client-id") == NULL) !=
+		(ursa_map_get(connection, "client-secret") == NULL))
+		return lake_invalid(status, "Give both, or a token.",
+							"the catalog has only one of client-id and client-secret");
+	if (type != NULL && strcmp(type, "EXTERNAL") != 0 && !unity_creates_managed(connection))
+		return lake_invalid(status, "Use EXTERNAL or MANAGED.", "table-type cannot be \"%s\"",
+							type);
+	if (warehouse != NULL && !lake_is_location(warehouse))
+		return lake_invalid(status, "Use an absolute path, file:// or s3://.",
+							"the catalog's \"warehouse\" cannot be \"%s\"", warehouse);
+	return rest_validate_connection(&unity_rest_api, connection, status);
+}
+
+static bool
+validate(UrsaAllocator *allocator, const UrsaResolved *resolved, UrsaStatus *status)
+{
+	UnityNames names;
+
+	return validate_connection(resolved->catalog->connection, status) &&
+		   unity_name_table(resolved, &names, status) && delta_validate(resolved, status);
+}
+
+/* No keys are given for a path that holds tables, so in S3 the probe has one of its own. */
+static UnityPlace *
+open_probe_place(UnityApi *api, UrsaStatus *status)
+{
+	UnityPlace *place = NULL;
+	char id[URSA_UUID_SIZE];
+	ByteBuffer location;
+
+	buffer_init(&location, api->client.runtime->allocator);
+	if (ursa_random_uuid(id, status) && unity_append_warehouse(api, &location, status))
+	{
+		if (buffer_text(&location) != NULL && local_path_of(buffer_text(&location)) == NULL)
+			lake_append_segment(&location, id);
+		if (buffer_text(&location) != NULL || ursa_out_of_memory(status))
+			place = unity_place_open(api, UNITY_PLACE_PATH, buffer_text(&location), id, status);
+	}
+	buffer_reset(&location);
+	return place;
+}
+
+static void
+check_storage(UnityApi *api, UrsaCheckReport *report)
+{
+	UrsaStatus status;
+	UnityPlace *place = open_probe_place(api, &status);
+
+	lake_report(report, "storage", place != NULL, place != NULL ? place->location : NULL, &status);
+	if (place != NULL)
+		lake_probe_storage(place->store, api->client.runtime->allocator, place->location, true,
+						   report);
+	unity_place_close(place);
+}
+
+/* Keys for managed storage come only with a staged table, which cannot be removed again. */
+static void
+check(UrsaRuntime runtime, const UrsaCatalog *catalog, UrsaCheckReport *report)
+{
+	bool is_managed = unity_creates_managed(catalog->connection);
+	UnityApi api = {0};
+	UrsaStatus status;
+
+	if (!lake_report(report, "settings", validate_connection(catalog->connection, &status),
+					 is_managed ? "managed tables" : "external tables", &status))
+		return;
+	if (lake_report(report, "connect",
+					rest_client_open(&api.client, &unity_rest_api, &runtime, catalog->connection,
+									 &status) &&
+						unity_configure(&api, &status),
+					"the server took our login, and has the catalog and the Delta API", &status) &&
+		!is_managed)
+		check_storage(&api, report);
+	rest_client_close(&api.client);
+}
+
+static LakeTable *
+open_table(const UrsaRuntime *runtime, const UrsaResolved *resolved, UrsaStatus *status)
+{
+	return delta_table_open(runtime, resolved, unity_catalog_open(runtime, resolved, status),
+							status);
+}
+
+static UrsaMaterializer *
+create(UrsaRuntime runtime, const UrsaResolved *resolved, UrsaStatus *status)
+{
+	return lake_materializer_create(open_table, runtime, resolved, status);
+}
+
+const UrsaSinkFactory unity_sink_factory = {
+	.abi_version = URSA_ABI_VERSION,
+	.catalog_type = "DELTA_UC",
+	.serde_type = DELTA_SERDE_TYPE,
+	.connection_keys = connection_keys,
+	.takes_storage_keys = true,
+	.validate = validate,
+	.check = check,
+	.create = create,
+	.schema_service = &delta_schema_service,
+	.can_share = delta_can_share,
+};

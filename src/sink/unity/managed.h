@@ -1,0 +1,19 @@
+/*
+ * managed.h
+ *	  Commits that the catalog ratifies.
+ */
+#ifndef URSA_SINK_UNITY_MANAGED_H
+#define URSA_SINK_UNITY_MANAGED_H
+
+#include "sink/unity/catalog.h"
+
+/* Sets the latest version and the ratified commits from the table that the catalog holds. */
+extern bool unity_note_commits(UnityCatalog *catalog, UrsaStatus *status);
+
+/* Publishes the ratified commits, whoever made them.  A failure is only logged. */
+extern void unity_try_publishing(UnityCatalog *catalog);
+
+extern UrsaCommitOutcome unity_commit_managed(UnityCatalog *catalog, const DeltaProposal *proposal,
+											  UrsaStatus *status);
+
+#endif /* URSA_SINK_UNITY_MANAGED_H */

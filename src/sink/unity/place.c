@@ -1,0 +1,189 @@
+/*
+ * place.c
+ *	  A table's directory, and the keys that open it.
+ *
+ * Temporary keys open one table alone, so each directory has a store of its
+ * own.  The store decides when they are renewed.
+ */
+#include "sink/unity/place.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "io/roles.h"
+#include "io/storage.h"
+#include "sink/lake/errors.h"
+#include "sink/lake/location.h"
+
+static json_object *
+fetch_credentials(UnityPlace *place, UrsaStatus *status)
+{
+	static const char *const paths[] = {
+		[UNITY_PLACE_PATH] =
+			"/delta/v1/temporary-path-credentials?location=%a&operation=READ_WRITE",
+		[UNITY_PLACE_STAGED] = "/delta/v1/staging-tables/%a/credentials",
+		[UNITY_PLACE_TABLE] = UNITY_TABLE_PATH "/credentials?operation=READ_WRITE",
+	};
+
+	return unity_fetch(place->api, paths[place->kind],
+					   place->kind == UNITY_PLACE_PATH ? place->location : place->id, NULL,
+					   "give keys for the table's files", status);
+}
+
+/* S3 has two schemes, so they are not compared. */
+static const char *
+without_scheme(const char *uri)
+{
+	const char *rest = strstr(uri, "://");
+
+	return rest != NULL ? rest : uri;
+}
+
+/* The credential with the longest prefix of a location, or NULL. */
+static json_object *
+choose_credential(json_object *credentials, const char *location)
+{
+	json_object *best = NULL;
+	int best_length = -1;
+
+	for (int i = 0; i < document_length(credentials); i++)
+	{
+		json_object *credential = document_item(credentials, i);
+		const char *prefix = document_string(credential, "prefix");
+		int length = prefix != NULL ? storage_trimmed_length(without_scheme(prefix)) : -1;
+
+		if (length > best_length &&
+			strncmp(without_scheme(location), without_scheme(prefix), length) == 0)
+		{
+			best = credential;
+			best_length = length;
+		}
+	}
+	return best;
+}
+
+static bool
+read_keys(UnityPlace *place, json_object *credential, UrsaMap *keys, UrsaStatus *status)
+{
+	json_object *config = document_object(credential, "config");
+	char expiry[sizeof("-9223372036854775808")];
+
+	/* Keys are asked for by name, and the name may have passed to another table. */
+	if (credential == NULL)
+		return lake_stale(status, "the catalog's keys are not for \"%s\"", place->location);
+	if (document_string(config, "s3.access-key-id") == NULL)
+		return lake_invalid(status,
+							"Give the server a storage credential, or the connection S3 keys.",
+							"Unity Catalog has no S3 keys for \"%s\"", place->location);
+	snprintf(expiry, sizeof(expiry), "%" PRId64, document_int(credential, "expiration-time-ms", 0));
+	arena_reset(&place->keys);
+	return (document_put(config, "s3.session-token-expires-at-ms",
+						 json_object_new_string(expiry)) &&
+			document_to_map(&place->keys.allocator, config, keys)) ||
+		   ursa_out_of_memory(status);
+}
+
+static bool
+renew_keys(UrsaCredentialSource *source, UrsaMap *keys, UrsaStatus *status)
+{
+	UnityPlace *place = (UnityPlace *) source;
+	json_object *reply = fetch_credentials(place, status);
+	json_object *credentials = document_array(reply, "storage-credentials");
+	bool ok = reply != NULL &&
+			  read_keys(place, choose_credential(credentials, place->location), keys, status);
+
+	json_object_put(reply);
+	return ok;
+}
+
+static bool
+has_own_keys(UrsaMap connection)
+{
+	return ursa_map_get(connection, "s3.access-key-id") != NULL ||
+		   ursa_map_get(connection, "client.access-key-id") != NULL ||
+		   ursa_map_get(connection, ROLE_PROVIDER_KEY) != NULL;
+}
+
+static bool
+open_store(UnityPlace *place, UrsaStatus *status)
+{
+	UrsaMap connection = place->api->client.connection;
+
+	if (!lake_check_remote_location(connection, place->location, status))
+		return false;
+	place->store =
+		lake_stores_open(&place->stores, place->location, ursa_map_get(connection, "warehouse"),
+						 connection, has_own_keys(connection) ? NULL : &place->source, status);
+	return place->store != NULL;
+}
+
+UnityPlace *
+unity_place_open(UnityApi *api, UnityPlaceKind kind, const char *location, const char *id,
+				 UrsaStatus *status)
+{
+	const UrsaRuntime *runtime = api->client.runtime;
+	UnityPlace *place = ursa_alloc(runtime->allocator, sizeof(UnityPlace));
+
+	if (place == NULL)
+	{
+		ursa_out_of_memory(status);
+		return NULL;
+	}
+	*place = (UnityPlace){
+		.source = {renew_keys},
+		.api = api,
+		.kind = kind,
+		.location = ursa_strndup(runtime->allocator, location, storage_trimmed_length(location)),
+		.stores = {.runtime = runtime},
+	};
+	snprintf(place->id, sizeof(place->id), "%s", id);
+	arena_init(&place->keys, runtime->allocator);
+	if (place->location != NULL ? open_store(place, status) : ursa_out_of_memory(status))
+		return place;
+	unity_place_close(place);
+	return NULL;
+}
+
+bool
+unity_place_is(const UnityPlace *place, const char *location)
+{
+	return bytes_equal(bytes_of_text(place->location),
+					   (UrsaBytes){(const uint8_t *) location, storage_trimmed_length(location)});
+}
+
+void
+unity_place_close(UnityPlace *place)
+{
+	while (place != NULL)
+	{
+		UrsaAllocator *allocator = place->stores.runtime->allocator;
+		UnityPlace *older = place->older;
+
+		lake_stores_close(&place->stores);
+		arena_reset(&place->keys);
+		ursa_free(allocator, place->location);
+		ursa_free(allocator, place);
+		place = older;
+	}
+}
+
+bool
+unity_append_warehouse(UnityApi *api, ByteBuffer *out, UrsaStatus *status)
+{
+	const char *warehouse = ursa_map_get(api->client.connection, "warehouse");
+	json_object *catalog = NULL;
+
+	if (warehouse == NULL)
+	{
+		catalog = unity_fetch(api, "/catalogs/%c", NULL, NULL, "describe the catalog", status);
+		if (catalog == NULL)
+			return false;
+		warehouse = document_string(catalog, "storage_root");
+	}
+	if (warehouse != NULL)
+		lake_append_warehouse(out, warehouse);
+	json_object_put(catalog);
+	return warehouse != NULL ||
+		   lake_invalid(status, "Set the connection's \"warehouse\", or \"table-type\" to MANAGED.",
+						"the catalog has no storage root for external tables");
+}

@@ -1,0 +1,46 @@
+/*
+ * place.h
+ *	  A table's directory, and the keys that open it.
+ */
+#ifndef URSA_SINK_UNITY_PLACE_H
+#define URSA_SINK_UNITY_PLACE_H
+
+#include "base/memory.h"
+#include "sink/lake/stores.h"
+#include "sink/unity/api.h"
+
+/* It decides which call gives the keys. */
+typedef enum UnityPlaceKind
+{
+	UNITY_PLACE_PATH,	/* for an external table that is not yet registered */
+	UNITY_PLACE_STAGED, /* for a managed one */
+	UNITY_PLACE_TABLE
+} UnityPlaceKind;
+
+typedef struct UnityPlace
+{
+	UrsaCredentialSource source;
+	struct UnityPlace *older; /* for its owner to keep a list */
+	UnityApi *api;
+	UnityPlaceKind kind;
+	char *location;
+	char id[URSA_UUID_SIZE]; /* of a staged table, or what makes a path unique */
+	LakeStores stores;
+	UrsaStore *store;
+	Arena keys;
+} UnityPlace;
+
+/* Contacts nothing: keys are fetched when the store first needs them. */
+extern UnityPlace *unity_place_open(UnityApi *api, UnityPlaceKind kind, const char *location,
+									const char *id, UrsaStatus *status);
+
+/* Whether it is this location, with or without a final slash. */
+extern bool unity_place_is(const UnityPlace *place, const char *location);
+
+/* Closes the older ones too.  Takes NULL. */
+extern void unity_place_close(UnityPlace *place);
+
+/* Appends the directory under which new external tables lie. */
+extern bool unity_append_warehouse(UnityApi *api, ByteBuffer *out, UrsaStatus *status);
+
+#endif /* URSA_SINK_UNITY_PLACE_H */
