@@ -53,7 +53,7 @@ $$;
 
 -- Moves the lanes whose markers other servers have written since we last looked.
 -- Returns whether the attempt still has its tasks.
-CREATE FUNCTION _follow(attempt uuid, markers jsonb, only_looks boolean) RETURNS boolean
+CREATE FUNCTION _follow(attempt uuid, markers jsonb, location text, only_looks boolean) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     d _deliveries := _lock_delivery((SELECT stream_id FROM _attempts WHERE id = attempt));
@@ -73,6 +73,15 @@ BEGIN
         RETURNING l.lane)
     SELECT coalesce(array_agg(lane::text), '{}') INTO moved FROM followed;
 
+    -- The same look at the table has shown no receipt of theirs, so these can never land.
+    WITH beaten AS (
+        UPDATE _attempts SET state = 'lost', outcome = NULL
+        WHERE id IN (SELECT id FROM _prepared_attempts WHERE stream_id = d.stream_id AND ranges ?| moved)
+        RETURNING id)
+    DELETE FROM _dead_letters WHERE stream_id = d.stream_id AND attempt_id = ANY (ARRAY(TABLE beaten));
+
+    UPDATE _deliveries SET table_location = location
+    WHERE stream_id = d.stream_id AND table_location IS NULL AND markers <> '[]' AND location IS NOT NULL;
     IF only_looks THEN
         UPDATE _deliveries SET failures = 0, restarts = 0, interruptions = 0, error = CASE WHEN suspended THEN error END
         WHERE stream_id = d.stream_id;

@@ -188,8 +188,9 @@ follow_other_servers(Attempt *attempt, const UrsaTableState *table, UrsaStatus *
 {
 	char *tasks_stand;
 
-	if (!transaction_query(&tasks_stand, status, "SELECT _follow($1::uuid, $2::jsonb, $3::boolean)",
-						   3, attempt->identity.id, markers_json(table),
+	if (!transaction_query(&tasks_stand, status,
+						   "SELECT _follow($1::uuid, $2::jsonb, $3, $4::boolean)", 4,
+						   attempt->identity.id, markers_json(table), table->location,
 						   attempt->only_looks ? "t" : "f"))
 		return false;
 	return (result_is_true(tasks_stand) && !attempt->only_looks) ||

@@ -1,6 +1,7 @@
 """Servers that share a topic through a consumer group, and write one table."""
 
 import uuid
+from contextlib import contextmanager
 
 import pytest
 
@@ -8,7 +9,7 @@ from both_catalogs import use_catalog
 from every_sink import Delta
 from harness import Database, Stream, wait_until
 from kafka_topics import numbers, status_in
-from servers.proxy import lose_reply
+from servers.proxy import Hold, lose_reply
 
 pytestmark = pytest.mark.slow
 
@@ -16,7 +17,8 @@ PARTITIONS = 8
 BRISK = {"session.timeout.ms": "3000", "heartbeat.interval.ms": "200"}
 
 
-def join(db, topic, connection, reader, namespace, **commit) -> Stream:
+def join(db, topic, connection, reader, namespace, split=False, **commit) -> Stream:
+    """With "split" it has the group's stream ID but is alone, as after a network's split."""
     db.call("register_kafka_cluster", "main", topic.kafka.broker.connection | BRISK, None, True)
     if "uri" in connection:
         use_catalog(db, connection, reader, tableNamespacePrefix=namespace)
@@ -24,7 +26,19 @@ def join(db, topic, connection, reader, namespace, **commit) -> Stream:
         db.call("register_catalog", "lake", "DELTA", connection, {}, True)
         db.reader = reader
     commit = {"intervalMs": 100, "retryDelayMs": 20} | commit
-    return topic.stream(db, policy={"framework": {"commit": commit}}, group=topic.name)
+    with db.connection.transaction():
+        stream = topic.stream(db, policy={"framework": {"commit": commit}}, group=topic.name)
+        if split:
+            db.sql("UPDATE ursa_mat._topics SET consumer_group = consumer_group || '-split'")
+    return stream
+
+
+@contextmanager
+def second_server(cluster):
+    """Another database is as much a server of its own as another cluster."""
+    database = Database(cluster)
+    yield database
+    database.drop()
 
 
 def assigned(stream):
@@ -108,8 +122,7 @@ def test_a_receipt_settles_a_lost_reply_after_another_server_has_moved_on(
     status_in(unlucky, "SUSPENDED")
     assert len(unlucky.dead_letters()) == PARTITIONS
 
-    second = Database(cluster)
-    try:
+    with second_server(cluster) as second:
         other = join(second, topic, reader, None, namespace)
         await_shares(other)
         send_round(topic, 2)
@@ -117,8 +130,6 @@ def test_a_receipt_settles_a_lost_reply_after_another_server_has_moved_on(
         unlucky.call("resume")
         assert_each_once([unlucky, other], 3)
         assert len(unlucky.dead_letters()) == 2 * PARTITIONS
-    finally:
-        second.drop()
 
 
 @pytest.fixture(params=["rest", "delta"])
@@ -132,11 +143,9 @@ def test_servers_that_both_believe_a_partition_theirs_still_deliver_it_once(
     db, kafka, cluster, shared_catalog
 ):
     topic = kafka.topic(PARTITIONS)
-    second = Database(cluster)
-    try:
-        one, other = (join(each, topic, *shared_catalog) for each in (db, second))
-        # They keep their one stream ID, but each is alone in a group, as after a split.
-        second.sql("UPDATE ursa_mat._topics SET consumer_group = %s", f"{topic.name}-split")
+    with second_server(cluster) as second:
+        one = join(db, topic, *shared_catalog)
+        other = join(second, topic, *shared_catalog, split=True)
         await_shares(one)
         await_shares(other)
         for number in range(4):
@@ -146,5 +155,26 @@ def test_servers_that_both_believe_a_partition_theirs_still_deliver_it_once(
         max(one, other, key=lambda stream: len(stream.commits())).maintain()
         send_round(topic, 4)
         assert_each_once([one, other], 5)
-    finally:
-        second.drop()
+
+
+def test_a_commit_that_another_server_overtakes_is_given_up_with_its_dead_letters(
+    db, kafka, cluster, iceberg_rest, proxy_to
+):
+    topic = kafka.topic(PARTITIONS)
+    namespace = f"n{uuid.uuid4().hex}"
+    proxy = proxy_to(iceberg_rest.url)
+    slow = join(db, topic, {"uri": proxy.url}, iceberg_rest.connection, namespace)
+    send_round(topic, 0)
+    slow.flush()
+    hold = Hold()
+    proxy.inject("POST", "/tables/events$", hold)
+    send_round(topic, 1)
+    hold.wait()
+
+    with second_server(cluster) as second:
+        fast = join(second, topic, iceberg_rest.connection, None, namespace, split=True)
+        fast.flush()
+        assert hold.release().status == 409
+        assert_each_once([slow, fast], 2)
+        assert len(slow.dead_letters()) == PARTITIONS
+        slow.maintain()  # which waits while any attempt is in doubt
