@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from bench import append, drain, formats, growth, kafka, parquet, upsert
+from bench import append, clickhouse, drain, formats, growth, kafka, parquet, upsert
 from bench.row import Row, Samples
 from bench.workbench import Workbench
 from harness import Cluster, Session, staged_install
@@ -16,6 +16,7 @@ ROWS = {
     for row in [
         *drain.ROWS,
         *formats.ROWS,
+        *clickhouse.ROWS,
         *growth.ROWS,
         *kafka.ROWS,
         *parquet.ROWS,

@@ -59,9 +59,9 @@ class Workbench(ExitStack):
         shutil.rmtree(db.warehouse)
 
     def verify(self, stream: Stream, source: Path | None = None) -> None:
-        """Raise unless pyiceberg finds in the table what DuckDB finds in the NDJSON source."""
+        """Raise unless its reader finds in the table what DuckDB finds in the NDJSON source."""
         with duckdb_connection() as connection:
-            connection.register("delivered", stream.table().scan().to_arrow())
+            connection.register("delivered", stream.db.reader(stream, None))
             expected = _checksum(connection, events.duckdb_scan(source or self.events))
             if (found := _checksum(connection, "delivered")) != expected:
                 raise RuntimeError(f"the table's count and checksum are {found}, not {expected}")

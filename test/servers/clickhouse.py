@@ -1,5 +1,6 @@
 """ClickHouse: today's engine behind clickhouse_front.py, and Debian's real but old server."""
 
+import base64
 import secrets
 import shutil
 import socket
@@ -48,13 +49,14 @@ class ClickHouseError(Exception):
 
 def query(connection: Mapping[str, str], statement: str | bytes, **settings: object) -> bytes:
     """Runs a statement as another client would."""
+    login = f"{connection['user']}:{connection['password']}".encode()
     with requests.Session() as session:
         session.trust_env = False
         reply = session.post(
             connection["dsn"],
             params={name: str(value) for name, value in settings.items()},
             data=statement.encode() if isinstance(statement, str) else statement,
-            auth=(connection["user"].encode(), connection["password"].encode()),
+            headers={"Authorization": f"Basic {base64.b64encode(login).decode()}"},
             timeout=600,
         )
     if not reply.ok:
@@ -82,7 +84,9 @@ def run() -> Iterator[Server]:
         front = Path(__file__).with_name("clickhouse_front.py")
         command: list[str | Path] = [sys.executable, "-P", front, str(port), directory / "data"]
         command.append(f"{USER}:{connection['password']}")
-        with running(command, {}, log, lambda: is_listening(port)) as process:
+        with running(
+            command, {"TMPDIR": str(directory)}, log, lambda: is_listening(port)
+        ) as process:
             yield Server(connection, connection["dsn"], process, log)
 
 

@@ -8,12 +8,13 @@ import base64
 import re
 import socket
 import sys
+import tempfile
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-import chdb
 import zstandard
+from chdb.state import connect
 
 NATIVE_DATA = b" FORMAT Native\n"
 WRONG_LOGIN = "Code: 516. DB::Exception: Authentication failed. (AUTHENTICATION_FAILED)"
@@ -23,15 +24,17 @@ def run(directory: str, body: bytes, settings: dict[str, str]) -> bytes:
     output_format = settings.pop("default_format", "TabSeparated")
     settings.pop("wait_end_of_query", None)  # We always do.
     statement, separator, data = body.partition(NATIVE_DATA)
-    with closing(chdb.connect(directory)) as engine:
+    with closing(connect(directory)) as engine:
         if settings:
             escaped = {name: re.sub(r"(['\\])", r"\\\1", each) for name, each in settings.items()}
             engine.query("SET " + ", ".join(f"{name} = '{each}'" for name, each in escaped.items()))
         if not separator:
             return bytes(engine.query(statement.decode(), output_format).bytes())
-        with engine.send_insert(statement.decode(), "Native") as insert:
-            insert.append(data)
-            insert.finish()
+        # Inline data would end at an empty line, and send_insert hides the errors of a table.
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(data)
+            file.flush()
+            engine.query(f"{statement.decode()} FROM INFILE '{file.name}' FORMAT Native")
         return b""
 
 
@@ -75,7 +78,7 @@ class Front(ThreadingHTTPServer):
     def __init__(self, port: int, directory: str, login: str) -> None:
         self.directory = directory
         self.authorization = "Basic " + base64.b64encode(login.encode()).decode()
-        self.keeps_engine_running = chdb.connect(directory)
+        self.keeps_engine_running = connect(directory)
         super().__init__(("127.0.0.1", port), Handler)
 
 

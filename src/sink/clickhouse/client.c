@@ -33,9 +33,8 @@
 	"&read_overflow_mode=throw&result_overflow_mode=throw&timeout_overflow_mode=throw"   \
 	"&async_insert=0"
 
-/* A view must not see a block that its table has dropped as a duplicate. */
 #define INSERT_SETTINGS                                                                          \
-	COMMON_SETTINGS "&insert_deduplicate=1&deduplicate_blocks_in_dependent_materialized_views=0" \
+	COMMON_SETTINGS "&insert_deduplicate=1&deduplicate_blocks_in_dependent_materialized_views=1" \
 					"&input_format_native_allow_types_conversion=1"                              \
 					"&input_format_null_as_default=1&input_format_defaults_for_omitted_fields=1"
 

@@ -14,9 +14,9 @@
 #define INEXACT_HINT "Undo the change of columnTypes, or point the stream at a new table."
 
 /* What both the server and our decoders take for one and the same moment. */
-#define ISO_8601                                                                                 \
-	"^[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[+-][0-9]{2}:" \
-	"[0-9]{2})?)?$"
+#define ISO_8601                                                                               \
+	"^[0-9]{4}-[0-9]{2}-[0-9]{2}([T ]([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]{1,9})?" \
+	"(Z|[+-][0-9]{2}:[0-9]{2})?)?$"
 
 typedef struct Conversion
 {
@@ -64,8 +64,9 @@ leaf_condition(UrsaAllocator *arena, const ClickhouseType *from, const Clickhous
 	if (from->field->type == URSA_TYPE_STRING && is_timestamp(to->field->type))
 		kept = clickhouse_sql(arena,
 							  "match(%S, '" ISO_8601 "') AND "
-							  "%S = parseDateTime64BestEffortOrNull(%S, 9, 'UTC')",
-							  value, cast, value);
+							  "%S = parseDateTime64BestEffortOrNull(%S, 9, 'UTC') AND "
+							  "startsWith(%S, toString(toDate32OrNull(substring(%S, 1, 10))))",
+							  value, cast, value, value, value);
 	else if (from->field->type == URSA_TYPE_STRING)
 		kept = clickhouse_sql(arena, "toString(%S) = %S", cast, value);
 	else
@@ -75,6 +76,11 @@ leaf_condition(UrsaAllocator *arena, const ClickhouseType *from, const Clickhous
 	/* An integer that wraps comes back unharmed, but not with its sign. */
 	if (is_number(from->field->type) && is_number(to->field->type))
 		kept = clickhouse_sql(arena, "%S AND (%S < 0) = (%S < 0)", kept, cast, value);
+
+	/* A cast does not hold a decimal to its precision. */
+	if (to->field->type == URSA_TYPE_DECIMAL)
+		kept = clickhouse_sql(arena, "%S AND length(trimLeft(toString(trunc(abs(%S))), '0')) <= %D",
+							  kept, cast, to->field->precision - to->field->scale);
 	return clickhouse_sql(arena, "(isNotNull(%S) AND NOT ifNull(%S, 0))", value, kept);
 }
 

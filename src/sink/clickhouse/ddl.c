@@ -70,7 +70,8 @@ plan_modification(ClickhouseTarget *target, const ClickhouseColumn *old,
 {
 	size_t before = plan->inexact.size;
 
-	plan->modifies = true;
+	plan->modified_count++;
+	clickhouse_print_item(&plan->modified, "(%Q, %Q)", old->type.field->name, old->type.text);
 	if (!clickhouse_plan_conversion(target, &old->type, &column->type, &plan->inexact, status))
 		return false;
 	if (plan->inexact.size > before)
@@ -87,6 +88,7 @@ clickhouse_plan(ClickhouseTarget *target, const UrsaField *schema, ClickhousePla
 	*plan = (ClickhousePlan){.table = *table};
 	buffer_init(&plan->changes, target->arena);
 	buffer_init(&plan->inexact, target->arena);
+	buffer_init(&plan->modified, target->arena);
 	if (!clickhouse_reserve_columns(target->arena, &plan->table, schema->child_count))
 		return ursa_out_of_memory(status);
 
@@ -218,14 +220,34 @@ count_change(ClickhousePlan *plan)
 		clickhouse_print_item(&plan->changes, "DROP CONSTRAINT " CLICKHOUSE_CHANGE "%I", seen);
 }
 
+/* The description is no snapshot: its number may be newer than its columns. */
+static bool
+confirm_types(ClickhouseTarget *target, ClickhousePlan *plan, UrsaStatus *status)
+{
+	const char *query =
+		clickhouse_sql(target->arena,
+					   "SELECT count() AS same FROM system.columns "
+					   "WHERE database = %Q AND table = %Q AND has([%S], (name, type))",
+					   target->resolved->table_namespace, target->resolved->table_name,
+					   buffer_text(&plan->modified));
+
+	return clickhouse_select(&target->client, "confirm the columns", query, status) &&
+		   (document_int(target->client.row, "same", 0) == plan->modified_count ||
+			lake_stale(status, "another writer has changed the columns of table %s", target->name));
+}
+
 static bool
 alter_table(ClickhouseTarget *target, ClickhousePlan *plan, UrsaStatus *status)
 {
 	if (plan->retyped != NULL &&
 		!clickhouse_check_conversion(target, plan->retyped, buffer_text(&plan->inexact), status))
 		return false;
-	if (plan->modifies)
+	if (plan->modified_count > 0)
+	{
+		if (!confirm_types(target, plan, status))
+			return false;
 		count_change(plan);
+	}
 	return clickhouse_alter(target, "change the columns", buffer_text(&plan->changes), status);
 }
 

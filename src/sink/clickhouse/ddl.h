@@ -14,7 +14,8 @@ typedef struct ClickhousePlan
 	ByteBuffer changes;	   /* the columns for CREATE, or the commands for ALTER */
 	ByteBuffer inexact;	   /* conditions that hold for a row whose value would change */
 	const char *retyped;   /* a column that has a leaf of another type, or NULL */
-	bool modifies;		   /* whether any column has another type, or more fields */
+	ByteBuffer modified;   /* the names and old types of the columns that change at all */
+	int modified_count;
 } ClickhousePlan;
 
 /* Contacts nothing.  The schema has the table's columns in their places. */

@@ -105,7 +105,7 @@ start(ClickhouseInsert *insert, const UrsaField *schema, const UrsaRecord *first
 static bool
 takes_null_as_default(const ClickhouseColumn *column)
 {
-	return column->has_default && !column->type.nullable && !column->type.parsed &&
+	return column->has_default && !column->type.nullable && column->type.filler == NULL &&
 		   !type_is_nested(column->type.field->type);
 }
 
@@ -117,7 +117,7 @@ is_left_out(const Block *block, int index, const ClickhouseRow *row)
 
 	if (column->type.field->type == URSA_TYPE_OPAQUE)
 		return true;
-	return (column->has_default || column->type.parsed) && !takes_null_as_default(column) &&
+	return column->has_default && !takes_null_as_default(column) &&
 		   array_is_null(block->batch->rows.children[index], row->index);
 }
 
@@ -143,7 +143,7 @@ leaves_out_any(const Block *block)
 	{
 		const ClickhouseColumn *column = &block->table->columns[i];
 
-		if ((column->has_default || column->type.parsed) && !takes_null_as_default(column) &&
+		if (column->has_default && !takes_null_as_default(column) &&
 			column->type.field->type != URSA_TYPE_OPAQUE &&
 			block->batch->rows.children[i]->null_count > 0)
 			return true;

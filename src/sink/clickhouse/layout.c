@@ -145,10 +145,10 @@ find_key(ClickhouseTarget *target, const UrsaField *schema, const char *setting,
 		clickhouse_sql(target->arena, "%N", clickhouse_sql(target->arena, "_ursa_key:%S", path));
 	const char *helpers = buffer_text(&layout->helpers);
 
-	if (name == NULL || helpers == NULL)
-		return ursa_out_of_memory(status);
 	if (!find_leaf(target, schema, setting, path, leaf, status))
 		return false;
+	if (name == NULL || helpers == NULL)
+		return ursa_out_of_memory(status);
 	if (leaf->is_nested && strstr(helpers, name) == NULL)
 		clickhouse_print(&layout->helpers, ", %S MATERIALIZED %S", name, leaf->sql);
 	if (leaf->is_nested)
@@ -344,14 +344,15 @@ bool
 clickhouse_check_layout(ClickhouseTarget *target, UrsaStatus *status)
 {
 	const UrsaPolicy *policy = target->resolved->policy;
-	bool sorts = !target->is_keyed && (policy->sort_by != NULL || policy->primary_key_count > 0);
 	ClickhouseLayout layout;
 
-	return clickhouse_plan_layout(target, &target->table.schema, &layout, status) &&
-		   (policy->partition_by == NULL || check_key(target, "table.partitionBy", "partition_key",
+	if (!clickhouse_plan_layout(target, &target->table.schema, &layout, status))
+		return false;
+	return (policy->partition_by == NULL || check_key(target, "table.partitionBy", "partition_key",
 													  &layout.partition_by, status)) &&
-		   (!sorts || check_key(target, policy->sort_by != NULL ? "table.sortBy" : "primaryKey",
-								"sorting_key", &layout.order_keys, status));
+		   (target->is_keyed || (policy->sort_by == NULL && policy->primary_key_count == 0) ||
+			check_key(target, policy->sort_by != NULL ? "table.sortBy" : "primaryKey",
+					  "sorting_key", &layout.order_keys, status));
 }
 
 /* A TTL is a DateTime: never null, in whole seconds, and no expiry at all if 0. */

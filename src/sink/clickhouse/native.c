@@ -72,7 +72,7 @@ append_bits(ByteBuffer *out, const void *bitmap, bool inverted, RowSlice run)
 }
 
 static void
-append_strings(ByteBuffer *out, const struct ArrowArray *array, RowSlice run)
+append_strings(ByteBuffer *out, const char *filler, const struct ArrowArray *array, RowSlice run)
 {
 	const int32_t *offsets = (const int32_t *) array->buffers[1] + run.start;
 	const uint8_t *bytes = array->buffers[2];
@@ -81,7 +81,10 @@ append_strings(ByteBuffer *out, const struct ArrowArray *array, RowSlice run)
 	{
 		size_t size = offsets[i + 1] - offsets[i];
 
-		buffer_append_varint(out, size);
+		if (filler != NULL && array_is_null(array, run.start + i))
+			append_string(out, filler);
+		else
+			buffer_append_varint(out, size);
 		if (size == 0 || !buffer_reserve(out, size))
 			continue;
 		if (size <= SHORT_STRING)
@@ -177,7 +180,7 @@ append_values(ByteBuffer *out, const ClickhouseType *type, bool nullable,
 	for (int i = 0; !type_is_nested(kind) && i < count; i++)
 	{
 		if (kind == URSA_TYPE_STRING || kind == URSA_TYPE_BINARY)
-			append_strings(out, array, runs[i]);
+			append_strings(out, type->filler, array, runs[i]);
 		else
 			append_fixed(out, type->field, array, runs[i]);
 	}

@@ -17,14 +17,11 @@ append_quoted(ByteBuffer *out, const char *text, char quote)
 	buffer_append_byte(out, quote);
 	for (; *text != '\0'; text++)
 	{
-		if ((uint8_t) *text < ' ')
-		{
-			buffer_printf(out, "\\x%02X", *text);
-			continue;
-		}
-		if (*text == quote || *text == '\\')
+		const char *control = (uint8_t) *text < ' ' ? strchr(escapes, *text) : NULL;
+
+		if (control != NULL || *text == quote || *text == '\\')
 			buffer_append_byte(out, '\\');
-		buffer_append_byte(out, *text);
+		buffer_append_byte(out, control != NULL ? control[-1] : *text);
 	}
 	buffer_append_byte(out, quote);
 }
@@ -104,7 +101,7 @@ clickhouse_take_name(UrsaAllocator *arena, const char **at)
 
 	buffer_init(&name, arena);
 	buffer_append(&name, start, bare);
-	*at = *start == '`' || *start == '"' ? unquote(start, &name) : start + bare;
+	*at = *start == '`' || *start == '"' || *start == '\'' ? unquote(start, &name) : start + bare;
 	*at += strspn(*at, " \n");
 	return buffer_text(&name);
 }

@@ -25,7 +25,7 @@ extern void clickhouse_print(ByteBuffer *out, const char *template, ...);
 extern const char *clickhouse_sql(UrsaAllocator *arena, const char *template, ...);
 
 /*
- * Takes a name, quoted or not, and the spaces around it off the front of SQL that
+ * Takes a name or a string and the spaces around it off the front of SQL that
  * the server wrote.  It is empty if there is none, and NULL if memory ran out.
  */
 extern const char *clickhouse_take_name(UrsaAllocator *arena, const char **at);

@@ -273,6 +273,7 @@ find_key_column(const UrsaField *schema, const char *name)
 static bool
 read_key(ClickhouseTarget *target, const char *at, UrsaStatus *status)
 {
+	at += *at == '(';
 	for (int position = 1;; position++, at++)
 	{
 		const char *name = clickhouse_take_name(target->arena, &at);
@@ -281,12 +282,12 @@ read_key(ClickhouseTarget *target, const char *at, UrsaStatus *status)
 		if (name == NULL)
 			return ursa_out_of_memory(status);
 		field = find_key_column(&target->table.schema, name);
-		if (field == NULL || (*at != ',' && *at != '\0'))
+		if (field == NULL || (*at != ',' && *at != '\0' && strcmp(at, ")") != 0))
 			return refuse(target, "its sorting key is not a list of plain columns",
 						  "Point the stream at a new table, or at one that is ORDER BY its key.",
 						  status);
 		field->key_position = position;
-		if (*at == '\0')
+		if (*at != ',')
 			return true;
 	}
 }

@@ -33,7 +33,7 @@ static const struct
 	const char *name;
 	UrsaType type;
 	int precision;
-	bool parsed;
+	const char *filler;
 	int address_family;
 	int64_t step;
 	int64_t least;
@@ -56,13 +56,13 @@ static const struct
 	{"UUID", URSA_TYPE_UUID},
 	{"Date", URSA_TYPE_DATE, .step = 1, .most = UINT16_MAX},
 	{"DateTime", URSA_TYPE_TIMESTAMPTZ, .step = MICROSECONDS, .most = UINT32_MAX * MICROSECONDS},
-	{"Enum8", URSA_TYPE_STRING, .parsed = true},
-	{"Enum16", URSA_TYPE_STRING, .parsed = true},
-	{"JSON", URSA_TYPE_STRING, .parsed = true},
+	{"Enum8", URSA_TYPE_STRING},
+	{"Enum16", URSA_TYPE_STRING},
+	{"JSON", URSA_TYPE_STRING, .filler = "{}"},
 
 	/* Where the column is Nullable, the server would store a null for a bad address. */
-	{"IPv4", URSA_TYPE_STRING, .parsed = true, .address_family = AF_INET},
-	{"IPv6", URSA_TYPE_STRING, .parsed = true, .address_family = AF_INET6},
+	{"IPv4", URSA_TYPE_STRING, .filler = "0.0.0.0", .address_family = AF_INET},
+	{"IPv6", URSA_TYPE_STRING, .filler = "::", .address_family = AF_INET6},
 };
 
 static bool read_type(ClickhouseTypeReader *reader, const char *at, json_object *note, int depth,
@@ -129,7 +129,7 @@ read_leaf(const ClickhouseTypeReader *reader, const char *name, const char *argu
 			continue;
 		field->type = plain_types[i].type;
 		field->precision = plain_types[i].precision;
-		type->parsed = plain_types[i].parsed;
+		type->filler = plain_types[i].filler;
 		type->address_family = plain_types[i].address_family;
 		type->step = plain_types[i].step;
 		type->least = plain_types[i].least;
@@ -279,6 +279,12 @@ read_type(ClickhouseTypeReader *reader, const char *at, json_object *note, int d
 	if (type_is_nested(field->type))
 		return read_children(reader, at, document_object(note, "fields"), depth, type);
 	read_leaf(reader, name, at, type);
+	if (strncmp(name, "Enum", strlen("Enum")) == 0)
+	{
+		type->filler = clickhouse_take_name(reader->arena, &at);
+		if (type->filler == NULL)
+			return false;
+	}
 	apply_noted_type(document_string(note, "type"), type);
 	type->has_limits = type->step != 0 || type->max_size != 0 || type->address_family != 0;
 	return true;

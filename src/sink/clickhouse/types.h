@@ -17,8 +17,8 @@ struct ClickhouseType
 	UrsaField *field;
 	ClickhouseType *children; /* parallel to the field's */
 	const char *text;		  /* as the table has it */
+	const char *filler;		  /* stands in for a null where the server parses strings; or NULL */
 	bool nullable;
-	bool parsed;	 /* the server reads it from a string, and no empty one will do */
 	bool has_limits; /* here or below */
 
 	/* Where "step" is not 0, a number must be a multiple of it, in this range. */

@@ -70,11 +70,11 @@ clickhouse_writer_recover(ClickhouseWriter *writer, UrsaStatus *status)
 static bool
 apply_plan(ClickhouseWriter *writer, UrsaStatus *status)
 {
-	bool has_plan = writer->has_plan;
-
+	if (!writer->has_plan)
+		return true;
 	writer->has_plan = false;
-	writer->has_altered |= has_plan;
-	return !has_plan || clickhouse_apply(writer->target, &writer->plan, status);
+	writer->has_altered = clickhouse_apply(writer->target, &writer->plan, status);
+	return writer->has_altered;
 }
 
 /* New columns wait for the first insert, since later records may yet change their types. */

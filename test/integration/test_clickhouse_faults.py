@@ -1,0 +1,419 @@
+"""Each record reaches ClickHouse once, whatever a proxy does to the requests on the way."""
+
+import json
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from urllib.parse import parse_qs, quote, urlsplit
+
+import pytest
+import zstandard
+
+from both_catalogs import by, deliver
+from clickhouse_tables import INSERT, House, assert_suspends, step
+from harness import Database, wait_until
+from library_fixtures import ids, records
+from rest_lake import edit_reply, wait_for_state
+from servers.proxy import Hold, drop, lose_reply, respond
+
+EAGER = {"framework": {"commit": {"intervalMs": 0}}}
+KEYED = {"primaryKey": ["id"], "framework": {"writeMode": "UPSERT", **EAGER["framework"]}}
+
+
+@pytest.fixture
+def house(db, clickhouse, proxy_to):
+    return House(db, clickhouse, proxy_to(clickhouse.url))
+
+
+def check(stream, count, dead_letters=0):
+    stream.flush()
+    assert ids(stream) == list(range(count))
+    status = stream.status()
+    assert (status["records_committed"], status["dead_letters"]) == (count, dead_letters)
+
+
+def statement_of(request):
+    body = zstandard.ZstdDecompressor().decompressobj().decompress(request.body)
+    return body.partition(b"\n")[0].decode(), body
+
+
+def with_body(request, body):
+    return replace(
+        request, body=body, headers={**request.headers, "content-length": str(len(body))}
+    )
+
+
+def land_only(house, condition):
+    """An action: the connection drops when only some of an insert's rows have landed."""
+
+    def action(request, forward):
+        house.sql("CREATE TABLE db.whole AS db.events")
+        body = statement_of(request)[1].replace(b"`events`", b"`whole`", 1)
+        assert forward(with_body(request, zstandard.compress(body))).status == 200
+        house.sql(f"INSERT INTO db.events SELECT * FROM db.whole WHERE {condition}")
+        house.sql("DROP TABLE db.whole")
+
+    return action
+
+
+def fail_and_pause(house, stream, action, *sent):
+    """Have one insert meet an action, and hold the stream before the next."""
+    fault = house.proxy.inject(*INSERT, action)
+    outage = house.proxy.inject(*step("fence"), respond(503), times=None)
+    stream.append(*sent)
+    wait_until(lambda: fault.hits and outage.hits, "the retry")
+    stream.call("pause")
+    wait_until(lambda: not stream.view("workers"), "the attempt to end")
+    house.proxy.heal()
+
+
+def server_error(code, text="", status=500):
+    return respond(status, f"Code: {code}. DB::Exception: {text} (version 26.9)\n".encode())
+
+
+def send_twice(request, forward):
+    forward(request)
+    return forward(request)
+
+
+@pytest.mark.parametrize("action", [drop(), lose_reply(), lose_reply(504), send_twice])
+def test_any_request_may_be_lost_or_repeated(house, action):
+    purposes = ["create the table", "change the columns", "open the ledger", "insert", "commit"]
+    stream = house.db.stream(partitions=2)
+    faults = [house.proxy.inject(*step(purpose), action, times=2) for purpose in purposes]
+    for turn in range(3):
+        stream.append(*[{"id": 4 * turn + i, f"c{turn}": i} for i in range(4)], "{")
+        check(stream, 4 * turn + 4, dead_letters=turn + 1)
+    assert all(fault.hits for fault in faults)
+
+
+def test_a_retry_keeps_its_range_and_token_though_more_records_arrive(house):
+    stream = house.db.stream(policy=EAGER)
+    fail_and_pause(house, stream, drop(), *records(10))
+    stream.append(*records(10, 15))
+    stream.call("resume")
+    check(stream, 15)
+    queries = [parse_qs(urlsplit(each.target).query) for each in house.proxy.seen(*INSERT)]
+    first, retry, later = (query["insert_deduplication_token"][0] for query in queries)
+    assert first == retry
+    assert "_0.0-0.9_" in first
+    assert "_0.10-0.14_" in later
+
+
+def test_a_retry_after_the_window_has_moved_on_adds_nothing(house):
+    house.create("id Int64", window=2)
+    stream = house.db.stream(policy=EAGER)
+    fail_and_pause(house, stream, lose_reply(), *records(10))
+    for number in range(5):
+        house.sql(f"INSERT INTO db.events (id) SELECT {-1 - number}")
+    stream.append(*records(10, 15))
+    stream.call("resume")
+    stream.flush()
+    assert ids(stream) == list(range(-5, 15))
+
+
+def test_a_retry_adds_only_the_rows_that_did_not_land_and_a_view_counts_each_once(house):
+    house.create("id Int64")
+    house.sql("CREATE TABLE db.seen (id Int64) ENGINE = MergeTree ORDER BY id")
+    house.sql("CREATE MATERIALIZED VIEW db.copier TO db.seen AS SELECT id FROM db.events")
+    stream = house.db.stream(partitions=3)
+    for turn, action in enumerate([land_only(house, "id % 7 < 3"), lose_reply(), send_twice]):
+        if action is send_twice:  # That is no retry of ours, so only a window can catch it.
+            house.sql("ALTER TABLE db.seen MODIFY SETTING non_replicated_deduplication_window = 9")
+        fault = house.proxy.inject(*INSERT, action)
+        stream.append(*records(100 * turn, 100 * turn + 100))
+        check(stream, 100 * turn + 100)
+        assert fault.hits == 1
+        assert house.sql("SELECT count(), uniqExact(id) FROM db.seen") == [[100 * turn + 100] * 2]
+
+
+def test_a_view_that_refuses_a_row_repeats_no_other(house):
+    house.create("id Int64")
+    house.sql("CREATE TABLE db.seen (n Int64) ENGINE = MergeTree ORDER BY n")
+    house.sql(
+        "CREATE MATERIALIZED VIEW db.v TO db.seen AS SELECT intDiv(1, id - 5) n FROM db.events"
+    )
+    stream = house.db.stream()
+    stream.append(*records(10))
+    stream.flush()
+    rejected = [letter["record_offset"] for letter in stream.dead_letters()]
+    assert rejected in ([], [5])
+    assert sorted(ids(stream) + rejected) == list(range(10))
+
+
+def test_a_record_that_has_landed_is_no_dead_letter_under_a_stricter_policy(house):
+    stream = house.db.stream(policy=EAGER)
+    sent = [{"id": 0, "o": {"a": 1}}, {"id": 1, "o": {"a": 2}}, {"id": 2}, {"id": 3, "o": {"a": 3}}]
+    fail_and_pause(house, stream, land_only(house, "id < 2"), *sent)
+    house.sql("ALTER TABLE db.events DROP COLUMN o")
+    stream.call("set_stream_policy", {"evolution": {"addNullableColumn": False}})
+    stream.call("resume")
+    check(stream, 3, dead_letters=1)
+    assert stream.dead_letters()[0]["record_offset"] == 3
+
+
+def test_rows_that_landed_beyond_a_shortened_task_are_not_sent_again(house):
+    stream = house.db.stream(policy=EAGER)
+    fail_and_pause(house, stream, lose_reply(), *records(3), "{", *records(3, 6))
+    for mode in ("SUSPEND", "LOG"):
+        stream.call("set_stream_policy", {"framework": {"errorHandling": {"mode": mode}}})
+        stream.call("resume")
+        if mode == "SUSPEND":
+            assert_suspends(stream, "offset 3")
+    check(stream, 6, dead_letters=1)
+
+
+@pytest.mark.parametrize("purpose", ["open the ledger", "insert", "commit"])
+def test_a_request_that_arrives_after_its_retry_and_the_window_is_refused(house, purpose):
+    house.create("id Int64", window=1)
+    stream, late = house.db.stream(), Hold(504)
+    house.proxy.inject(*step(purpose), late)
+    for count in (5, 10, 15):
+        stream.append(*records(count - 5, count))
+        check(stream, count)
+    assert b"ursa_mat_fence" in late.release().body
+    stream.append({"id": 15})
+    check(stream, 16)
+
+
+def test_a_late_commit_that_lands_first_wins(house):
+    stream, old, new = house.db.stream(policy=EAGER), Hold(504), Hold()
+    for hold in (old, new):
+        house.proxy.inject(*step("commit"), hold)
+    stream.append(*records(5), "{")
+    new.wait()
+    assert (old.release().status, new.release().status) == (200, 500)
+    check(stream, 5, dead_letters=1)
+
+
+def test_a_late_change_of_a_tuple_drops_no_newer_field(house):
+    stream = house.db.stream()
+    deliver(stream, {"id": 0, "o": {"a": 0}})
+    delayed = []
+    for number, name in enumerate("bcd", 1):
+        delayed.append(Hold(504))
+        house.proxy.inject(*step("change the columns"), delayed[-1])
+        deliver(stream, {"id": number, "o": {name: number}})
+    assert [hold.release().status for hold in delayed] == [500] * 3
+    assert [row["o"][name] for row, name in zip(stream.rows("id"), "abcd", strict=True)] == [
+        0,
+        1,
+        2,
+        3,
+    ]
+
+
+def test_a_description_with_old_columns_and_a_new_count_drops_no_field(house):
+    def with_old_columns(description):
+        description["column_list"][0][1] = "Tuple(a Nullable(Int64))"
+
+    stream = house.db.stream()
+    deliver(stream, {"o": {"a": 1}})
+    deliver(stream, {"o": {"b": 2}})
+    fault = house.proxy.inject(*step("describe"), edit_reply(with_old_columns))
+    deliver(stream, {"o": {"c": 3}})
+    assert fault.hits == 1
+    assert house.sql("SELECT sum(o.a), sum(o.b), sum(o.c) FROM db.events") == [[1, 2, 3]]
+
+
+@pytest.mark.slow
+def test_an_insert_that_is_still_running_is_killed_before_the_retry_looks(house):
+    house.create("id Int64, CONSTRAINT slow CHECK sleepEachRow(0.5) = 0")
+    running = "SELECT count() FROM system.processes WHERE query LIKE 'INSERT INTO `{}`.`events`%'"
+    stream = house.db.stream()
+    with ThreadPoolExecutor(1) as pool:
+        replies = []
+
+        def give_up_on_it(request, forward):
+            replies.append(pool.submit(forward, request))
+            wait_until(lambda: house.value(running.format(house.database)), "the insert to run")
+
+        def look(request, forward):
+            replies.append(house.value(running.format(house.database)))
+            return forward(request)
+
+        house.proxy.inject(*INSERT, give_up_on_it)
+        house.proxy.inject(*step("ask which rows landed"), look)
+        stream.append(*records(2))
+        check(stream, 2)
+    assert replies[1] == 0
+
+
+def test_a_keyed_retry_sends_everything_and_ends_on_the_last_values(house):
+    stream = house.db.stream(policy=KEYED)
+    deliver(stream, {"id": 0, "v": -1})
+    late = Hold(504)
+    for action in (land_only(house, "id = 1"), late, lose_reply()):
+        house.proxy.inject(*INSERT, action)
+    deliver(stream, *[{"id": v % 3, "v": v} for v in range(9)])
+    deliver(stream, {"id": 2, "v": 9})
+    assert late.release().status == 500
+    assert stream.rows("id") == [{"id": 0, "v": 6}, {"id": 1, "v": 7}, {"id": 2, "v": 9}]
+
+
+@pytest.mark.slow
+def test_rows_sent_before_a_late_new_column_are_not_sent_again(new_cluster, clickhouse, proxy_to):
+    db = Database(new_cluster({"ursa_mat.worker_memory": "32MB"}))
+    house = House(db, clickhouse, proxy_to(clickhouse.url))
+    stream = db.stream(policy={"table": {"partitionBy": [by("id", "BUCKET", 2)]}})
+    for turn, late in enumerate(["a", "b"]):
+        db.sql(
+            "SELECT count(ursa_mat.append('shop', 'events', json_build_object('id', i, CASE WHEN"
+            " i %% 50000 = 49999 THEN %s ELSE 'pad' END, sha512(i::text::bytea)::text)))"
+            " FROM generate_series(%s::int, %s::int) i",
+            *(late, 50_000 * turn, 50_000 * turn + 49_999),
+        )
+        check(stream, 50_000 * turn + 50_000)
+    assert len(house.proxy.seen(*INSERT)) >= 2 * len(stream.commits())
+    assert house.sql("SELECT count(a), count(b) FROM db.events") == [[1, 1]]
+
+
+def test_streams_that_share_a_table_and_grow_one_tuple_lose_nothing(house):
+    table = {"tableIdentifier": {"namespace": house.database, "name": "events"}}
+    streams = [house.db.stream(f"s{i}", EAGER | table) for i in range(3)]
+    for turn in range(3):
+        with house.db.connection.transaction():
+            for i, stream in enumerate(streams):
+                stream.append({"id": 3 * turn + i, "o": {f"c{3 * turn + i}": 1}})
+        assert [stream.flush() for stream in streams] == [0] * 3
+    assert [row["o"][f"c{row['id']}"] for row in streams[0].rows()] == [1] * 9
+
+
+def test_too_many_parts_is_an_outage_that_ends_with_a_merge(house):
+    stream = house.db.stream(policy={"table": {"properties": {"parts_to_throw_insert": "2"}}})
+    deliver(stream, {"id": 0})
+    house.sql("SYSTEM STOP MERGES db.events")
+    deliver(stream, {"id": 1})
+    stream.append({"id": 2})
+    status = wait_for_state(stream, "DEGRADED")
+    assert "Too many parts" in status["last_error"]
+    assert "intervalMs" in status["hint"]
+    house.sql("SYSTEM START MERGES db.events")
+    house.sql("OPTIMIZE TABLE db.events FINAL")
+    check(stream, 3)
+
+
+def test_errors_are_told_apart_even_after_status_200(house):
+    late_error = b"\r\n__exception__\r\ntag\r\nCode: 241. DB::Exception: no memory\n26 tag\r\n"
+    cases = [
+        ("insert", server_error(241, "Memory limit exceeded"), "DEGRADED", "Memory limit"),
+        ("insert", server_error(159, "Timeout exceeded", 408), "DEGRADED", "Timeout"),
+        ("insert", server_error(242, "Table is in readonly mode"), "DEGRADED", "readonly"),
+        ("insert", respond(200, late_error), "DEGRADED", "no memory"),
+        ("insert", respond(200, b"<html>Sign in</html>"), "DEGRADED", "unexpected reply"),
+        ("commit", server_error(202, "Too many queries", 200), "DEGRADED", "Too many"),
+        ("read the ledger", respond(200, b'{"last":0}\n' + late_error), "DEGRADED", "no memory"),
+        ("describe", respond(200), "DEGRADED", "unexpected reply"),
+        ("insert", server_error(497, "Not enough privileges", 403), "SUSPENDED", "privileges"),
+        ("describe", respond(404), "SUSPENDED", "HTTP status 404"),
+    ]
+    stream = house.db.stream()
+    for number, (purpose, action, state, cause) in enumerate(cases):
+        house.proxy.inject(*step(purpose), action, times=None)
+        stream.append({"id": number})
+        assert cause in wait_for_state(stream, state)["last_error"]
+        house.proxy.heal()
+        stream.call("resume")
+        check(stream, number + 1)
+
+
+def test_a_proxy_that_limits_bodies_gets_smaller_inserts(house):
+    def limit(request, forward):
+        too_large = len(statement_of(request)[1]) > 3000
+        return (respond(413) if too_large else lambda *_: forward(request))(request, forward)
+
+    house.proxy.inject(*INSERT, limit, times=None)
+    stream = house.db.stream()
+    stream.append(*records(200))
+    check(stream, 200)
+
+
+def test_a_wrong_password_suspends_and_no_password_shows(house):
+    stream = house.db.stream()
+    house.register(password="a wrong password")
+    stream.append({"id": 0})
+    assert "password" in assert_suspends(stream, "Authentication failed")
+    secret = house.db.cluster.directory / f"password-{house.database}"
+    secret.write_text(house.server.connection["password"], "utf-8")
+    house.register(password=f"secret://file/{secret}")
+    stream.call("resume")
+    check(stream, 1)
+
+    shown = house.db.cluster.log() + "".join(each.target for each in house.proxy.requests)
+    for password in ("a wrong password", house.server.connection["password"][-32:]):
+        assert password not in shown
+        assert quote(password) not in shown
+
+
+def test_https_needs_a_certificate_that_is_trusted(house):
+    certificate = house.proxy.use_tls(house.db.cluster.new_directory("tls"))
+    dsn = house.proxy.url.replace("http", "https")
+    house.register(dsn=dsn)
+    assert house.db.sql("SELECT check_name FROM ursa_mat.check_catalog('lake') WHERE NOT ok") == [
+        ("login",)
+    ]
+    house.register(dsn=dsn, **{"ssl.cabundle": str(certificate)})
+    stream = house.db.stream()
+    stream.append({"id": 0})
+    check(stream, 1)
+
+
+def test_a_replaced_table_and_a_lost_ledger_stop_the_stream(house):
+    stream = house.db.stream()
+    deliver(stream, {"id": 0})
+    house.sql("CREATE TABLE db.other AS db.events")
+    for change, cause in [
+        ("EXCHANGE TABLES db.events AND db.other", "has been replaced"),
+        ("TRUNCATE TABLE db._ursa_mat_ledger", "has lost this stream's marker"),
+    ]:
+        house.sql(change)
+        stream.append({"id": 1})
+        assert_suspends(stream, cause)
+        stream.call("resume", {"accept": "loss"})
+        stream.flush()
+    assert ids(stream) == [1, 1]
+
+
+def test_a_replica_is_synced_between_the_fence_and_the_question(house):
+    """The engine here cannot replicate, so the proxy says that it does."""
+
+    def as_replicated(description):
+        if description["kind"]:
+            description["kind"] = "ReplicatedMergeTree"
+
+    house.proxy.inject(*step("describe"), edit_reply(as_replicated), times=None)
+    house.proxy.inject(*step("sync"), respond(200), times=None)
+    house.proxy.inject(*INSERT, lose_reply())
+    stream = house.db.stream()
+    stream.append({"id": 0})
+    check(stream, 1)
+    purposes = re.findall(
+        r"ursa_mat%3A%20([a-z]+)", " ".join(r.target for r in house.proxy.requests)
+    )
+    assert purposes[-6:] == ["fence", "stop", "stop", "sync", "ask", "commit"]
+    [sync] = house.proxy.seen(*step("sync"))
+    house.sql(f"EXPLAIN AST {sync.body.decode()}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_running_out_of_memory_at_any_point_is_a_clean_retry(db, clickhouse, driver, mode):
+    def run(start, *sent):
+        arguments = [*clickhouse.connection.values(), house.database, mode, str(start)]
+        command = [driver("clickhouse_sink"), *arguments, *map(json.dumps, sent)]
+        attempts, *rejected = map(int, subprocess.check_output(command).split())
+        assert attempts > 10
+        return rejected
+
+    house = House(db, clickhouse)
+    assert run(0, {"id": 0, "v": 1, "o": {"p": 1}, "L": [{"a": "x"}], "l": 1}) == []
+    house.sql(
+        "ALTER TABLE db.events ADD COLUMN d Array(Int8) DEFAULT [7], ADD CONSTRAINT c CHECK id != 2"
+    )
+    assert run(1, {"id": 1, "v": 0.5, "o": {"q": 2}, "d": [1]}, {"id": 2}, {"id": 3}) == [2]
+    assert house.sql("SELECT id, v, o.q, d FROM db.events ORDER BY id", final=1) == [
+        [0, 1, None, [7]],
+        [1, 0.5, 2, [1]],
+        [3, None, None, [7]],
+    ]
