@@ -66,6 +66,7 @@ CREATE TABLE _bindings (
     table_namespace text,
     table_name text,
     start jsonb,
+    keyed_by jsonb,                         -- its primaryKey or []; NULL under APPEND
     partitions int NOT NULL DEFAULT 1,
     schema_version int,                     -- what appends are stamped with
     commit_interval interval,
@@ -75,6 +76,7 @@ CREATE TABLE _bindings (
     max_log_bytes bigint,
     max_dead_letter_bytes bigint
 );
+CREATE INDEX ON _bindings (table_name);
 
 -- A regrole follows a rename and is dumped by name.  The row of a dropped role
 -- matches nobody and is left out of dumps.

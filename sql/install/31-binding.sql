@@ -96,6 +96,35 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION _key_of(policy jsonb) RETURNS jsonb IMMUTABLE
+RETURN CASE WHEN policy #>> '{framework,writeMode}' IN ('UPSERT', 'CDC') THEN coalesce(policy -> 'primaryKey', '[]') END;
+
+-- A table that has one row for each key must have had that from its start, and has one writer.
+CREATE FUNCTION _key_problem(stream int, r jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    new_key jsonb := _key_of(r -> 'policy');
+    b _bindings;
+BEGIN
+    FOR b IN SELECT * FROM _bindings
+             WHERE (catalog, table_namespace, table_name) = (r ->> 'catalog', r #>> '{table,namespace}', r #>> '{table,name}')
+               AND coalesce(keyed_by, new_key) IS NOT NULL LOOP
+        IF b.stream_id <> stream AND b.resolution -> 'table' = r -> 'table' AND b.resolution ->> 'catalog' = b.catalog THEN
+            RETURN _problem(format('table "%s.%s" has another stream, and under UPSERT or CDC a table has only one',
+                                   b.table_namespace, b.table_name), 'Name another table in the policy.');
+        ELSIF b.stream_id = stream AND new_key IS NOT NULL
+              AND (b.keyed_by @> new_key AND b.keyed_by <@ new_key OR '[]' IN (b.keyed_by, new_key) AND b.keyed_by IS NOT NULL) IS NOT TRUE
+              AND ((SELECT last_commit_at FROM _deliveries WHERE stream_id = stream) IS NOT NULL
+                   OR EXISTS (SELECT FROM _prepared_attempts WHERE stream_id = stream)) THEN
+            RETURN _problem(CASE WHEN b.keyed_by IS NULL THEN 'changing from APPEND to UPSERT or CDC needs a new table'
+                                 ELSE 'changing primaryKey needs a new table' END,
+                            'Name another table in the policy, or undo the change.');
+        END IF;
+    END LOOP;
+    RETURN NULL;
+END
+$$;
+
 -- Why a resolved policy cannot be applied, or NULL.
 CREATE FUNCTION _policy_problem(s _streams, r jsonb) RETURNS jsonb
 LANGUAGE plpgsql STABLE AS $$
@@ -115,6 +144,7 @@ BEGIN
                     _registry_access_problem(_registry_cluster(s.options), owner, s.registry_by_admin),
                     _topic_problem(s, r),
                     _framework_problem(s, r #> '{policy,framework}'),
+                    _key_problem(s.id, r),
                     _sink_problem(_job(s, r)));
 END
 $$;
@@ -145,6 +175,7 @@ BEGIN
         table_name = r #>> '{table,name}', start = new_start
     WHERE stream_id = b.stream_id;
     UPDATE _lanes SET marker_attempt = NULL WHERE stream_id = b.stream_id;
+    PERFORM _copy_again(b.stream_id, clear => true);
 
     -- Binding contacts nothing, so a topic's offsets are left to the next survey.
     UPDATE _topics SET start = new_start WHERE stream_id = b.stream_id;
@@ -195,6 +226,7 @@ BEGIN
     UPDATE _bindings
     SET resolution = r, problem = trouble, deliverable = framework IS NOT NULL,
         paused = r @> '{"policy": {"framework": {"paused": true}}}',
+        keyed_by = CASE WHEN framework IS NOT NULL THEN _key_of(r -> 'policy') ELSE keyed_by END,
         commit_interval = _as_duration(framework #> '{commit,intervalMs}'),
         batch_size = (framework #> '{commit,batchSize}')::int,
         partitions = coalesce((options -> 'partitions')::int, 1),

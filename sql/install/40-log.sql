@@ -2,11 +2,12 @@
 
 -- Numbers the pending entries that one snapshot sees, for streams that the caller
 -- has locked.  An entry that commits later simply comes later.
-CREATE FUNCTION _number_entries(streams int[]) RETURNS void
+CREATE FUNCTION _number_entries(streams int[], own_only boolean = false) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     WITH taken AS (
-        DELETE FROM _log_pending WHERE stream_id = ANY (streams) RETURNING *),
+        DELETE FROM _log_pending
+        WHERE stream_id = ANY (streams) AND (NOT own_only OR xmin = pg_current_xact_id()::xid) RETURNING *),
     counted AS (
         SELECT *, row_number() OVER w - 1 AS entries_before,
                sum(records) OVER w - records AS records_before,

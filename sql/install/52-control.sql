@@ -181,6 +181,7 @@ BEGIN
     SET home = here, paused = false, suspended = false, error = NULL, disagreement = NULL, retry_at = NULL,
         failures = 0, interruptions = 0, crashes = 0
     WHERE stream_id = s.id;
+    PERFORM _follow_drop(m, false, false), _announce_copy() FROM _mirrors m WHERE stream_id = s.id AND d.home <> here;
     UPDATE _bindings SET problem = NULL WHERE stream_id = s.id;     -- to warn of it again
     PERFORM _bind_streams(ARRAY[s.id]);
 END
@@ -233,6 +234,7 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     d record;
     cause jsonb;
+    copy _mirror_copies;
     unnumbered bigint := 0;
     remaining bigint;
 BEGIN
@@ -251,6 +253,8 @@ BEGIN
         SELECT coalesce(sum(records), 0) INTO unnumbered
         FROM _log_pending WHERE stream_id = stream AND entry_id <= (wait -> 'entry')::bigint;
         unnumbered := unnumbered + (NOT _is_surveyed_since(stream, (wait ->> 'since')::timestamptz))::int;
+        SELECT * INTO copy FROM _mirror_copies WHERE stream_id = stream AND copying AND NOT numbering_only;
+        unnumbered := unnumbered + CASE WHEN FOUND THEN greatest(copy.rows_left, 1) ELSE 0 END;
         IF unnumbered = 0 THEN
             wait := wait || jsonb_build_object('ends',
                 (SELECT jsonb_object_agg(lane, end_offset) FROM _lanes WHERE stream_id = stream));
@@ -266,7 +270,7 @@ BEGIN
                        format('stream "%s" cannot deliver: %s', d.name, cause ->> 'message'), cause ->> 'hint');
     END IF;
     RETURN wait || jsonb_build_object('name', d.name, 'remaining', remaining, 'changedBy', d.changed_by,
-                                      'error', d.error,
+                                      'error', coalesce(d.error, copy.error),
                                       'newLetters', d.dead_letters_ever - (wait -> 'letters')::bigint);
 END
 $$;

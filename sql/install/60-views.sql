@@ -44,18 +44,19 @@ SELECT m.namespace, m.stream, t.state, b.resolution ->> 'catalog' AS catalog,
        b.resolution #>> '{table,namespace}' AS table_namespace, b.resolution #>> '{table,name}' AS table_name,
        d.table_location, d.metadata_location, g.lag_records, g.lag_time, d.records_committed, d.dead_letters,
        g.log_bytes, d.last_commit_at,
-       coalesce(t.error ->> 'message', pool.message) AS last_error,
-       coalesce(t.error ->> 'hint', pool.hint, t.hold ->> 'hint') AS hint,
+       coalesce(t.error ->> 'message', c.error ->> 'message', pool.message) AS last_error,
+       coalesce(t.error ->> 'hint', c.error ->> 'hint', pool.hint, t.hold ->> 'hint') AS hint,
        t.error ->> 'code' AS error_code, t.error ->> 'sqlstate' AS error_sqlstate,
        CASE WHEN t.state = 'DEGRADED' THEN d.retry_at END AS retry_at,
        CASE WHEN k.error IS NOT NULL THEN 'FAILING'
             WHEN k.run_id IS NOT NULL THEN 'RUNNING'
             WHEN k.requests > 0 OR k.due_at <= statement_timestamp() THEN 'DUE'
             ELSE 'IDLE' END AS maintenance,
-       k.maintained_at, k.error ->> 'message' AS maintenance_error, k.error ->> 'hint' AS maintenance_hint
+       k.maintained_at, k.error ->> 'message' AS maintenance_error, k.error ->> 'hint' AS maintenance_hint,
+       c.source AS mirror_of, c.progress AS copy_progress
 FROM _my_streams m JOIN _bindings b USING (stream_id) JOIN _deliveries d USING (stream_id)
-JOIN _states t USING (stream_id) JOIN _lag g USING (stream_id) LEFT JOIN _maintenance k USING (stream_id),
-     _pool_problem() pool;
+JOIN _states t USING (stream_id) JOIN _lag g USING (stream_id) LEFT JOIN _maintenance k USING (stream_id)
+LEFT JOIN _mirror_copies c USING (stream_id), _pool_problem() pool;
 COMMENT ON VIEW status IS 'each stream''s state, table and lag, and what to do if it is stuck';
 
 CREATE VIEW partitions WITH (security_barrier) AS

@@ -78,6 +78,14 @@ CREATE FUNCTION unsubscribe(namespace text, cluster text, topic_pattern text)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_call';
 COMMENT ON FUNCTION unsubscribe IS 'undoes subscribe; the streams that it has made stay';
 
+CREATE FUNCTION mirror_table(source regclass, namespace text, stream text = NULL, options jsonb = '{}')
+    RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_call';
+COMMENT ON FUNCTION mirror_table IS 'copies a table into a new stream, and keeps the copy current';
+
+CREATE FUNCTION unmirror_table(source regclass)
+    RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_call';
+COMMENT ON FUNCTION unmirror_table IS 'stops following a table; its stream and the copy stay';
+
 CREATE FUNCTION grant_append(namespace text, stream text, role text)
     RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_call';
 COMMENT ON FUNCTION grant_append IS 'lets a role append to a stream';

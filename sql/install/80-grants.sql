@@ -31,6 +31,9 @@ GRANT USAGE ON SCHEMA ursa_mat TO PUBLIC;
 GRANT EXECUTE ON FUNCTION _is_admin, _masked, _masked_policy, _connection_keys, _problem, _restored,
     _headers, _pool, _pool_problem TO PUBLIC;
 
+-- Whoever makes a partition of a mirrored table needs this, to give it the trigger.
+GRANT EXECUTE ON FUNCTION _capture TO PUBLIC;
+
 DO $$
 DECLARE
     trouble record := _pool_problem();

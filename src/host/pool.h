@@ -33,6 +33,7 @@ typedef enum Chore
 	CHORE_CLAIM,  /* deliver a stream that is due */
 	CHORE_TIDY,	  /* apply retention and reclaim space */
 	CHORE_TRIM,	  /* reclaim all the space that can be had */
+	CHORE_COPY,	  /* take a step in the copy of a mirrored table */
 	CHORE_COUNT
 } Chore;
 

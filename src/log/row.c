@@ -171,6 +171,16 @@ write_array(RowWriter *writer, ValueType *type, Datum value)
 }
 
 static void
+write_columns(RowWriter *writer, ValueType *type, const Datum *values, const bool *nulls)
+{
+	for (int i = 0; i < type->descriptor->natts; i++)
+	{
+		if (type->children[i].kind != VALUE_DROPPED)
+			write_value(writer, &type->children[i], values[i], nulls[i]);
+	}
+}
+
+static void
 write_row(RowWriter *writer, ValueType *type, HeapTupleHeader header)
 {
 	HeapTupleData tuple = {.t_len = HeapTupleHeaderGetDatumLength(header), .t_data = header};
@@ -180,11 +190,7 @@ write_row(RowWriter *writer, ValueType *type, HeapTupleHeader header)
 
 	check_stack_depth();
 	heap_deform_tuple(&tuple, type->descriptor, values, nulls);
-	for (int i = 0; i < count; i++)
-	{
-		if (type->children[i].kind != VALUE_DROPPED)
-			write_value(writer, &type->children[i], values[i], nulls[i]);
-	}
+	write_columns(writer, type, values, nulls);
 	pfree(values);
 }
 
@@ -263,19 +269,43 @@ write_value(RowWriter *writer, ValueType *type, Datum value, bool is_null)
 	write_text(&writer->out, output_text(type, value));
 }
 
+static RowWriter
+start_row(const RowType *type, size_t size)
+{
+	RowWriter writer = {.dimensions = palloc0(type->array_count)};
+
+	buffer_init(&writer.out, allocator_create(CurrentMemoryContext));
+	buffer_reserve(&writer.out, size);
+	return writer;
+}
+
+static UrsaBytes
+finish_row(const RowWriter *writer, RowType *type, const RowSchema **schema)
+{
+	if (writer->out.failed)
+		raise_out_of_memory();
+	*schema = row_type_schema(type, writer->dimensions);
+	return buffer_bytes(&writer->out);
+}
+
 UrsaBytes
 row_encode(Datum row, const RowSchema **schema)
 {
 	HeapTupleHeader header = DatumGetHeapTupleHeader(row);
 	RowType *type =
 		row_type_lookup(HeapTupleHeaderGetTypeId(header), HeapTupleHeaderGetTypMod(header));
-	RowWriter writer = {.dimensions = palloc0(type->array_count)};
+	RowWriter writer = start_row(type, HeapTupleHeaderGetDatumLength(header));
 
-	buffer_init(&writer.out, allocator_create(CurrentMemoryContext));
-	buffer_reserve(&writer.out, HeapTupleHeaderGetDatumLength(header));
 	write_row(&writer, &type->root, header);
-	if (writer.out.failed)
-		raise_out_of_memory();
-	*schema = row_type_schema(type, writer.dimensions);
-	return buffer_bytes(&writer.out);
+	return finish_row(&writer, type, schema);
+}
+
+UrsaBytes
+row_encode_values(Oid oid, const Datum *values, const bool *nulls, const RowSchema **schema)
+{
+	RowType *type = row_type_lookup(oid, -1);
+	RowWriter writer = start_row(type, type->value_count * sizeof(Datum));
+
+	write_columns(&writer, &type->root, values, nulls);
+	return finish_row(&writer, type, schema);
 }

@@ -11,6 +11,10 @@
 /* The bytes are in the current memory context. */
 extern UrsaBytes row_encode(Datum row, const RowSchema **schema);
 
+/* The same for a row of this type that has been taken apart. */
+extern UrsaBytes row_encode_values(Oid oid, const Datum *values, const bool *nulls,
+								   const RowSchema **schema);
+
 /*
  * The version under which a stream has the schema.  One that is new to it shares
  * the fate of the current subtransaction.  The stream must be open for appending.

@@ -256,7 +256,7 @@ estimate_log_size(const AppendTarget *target)
  * error resets the resource owner.)
  */
 static void
-load_and_lock(AppendTarget *target)
+load_and_lock(AppendTarget *target, bool checked)
 {
 	ResourceOwner caller = CurrentResourceOwner;
 
@@ -270,7 +270,9 @@ load_and_lock(AppendTarget *target)
 
 		if (target->generation != extension_generation())
 			load(target, extension);
-		check_rights(target);
+		target->checked_user = InvalidOid;
+		if (checked)
+			check_rights(target);
 
 		CurrentResourceOwner = TopTransactionResourceOwner;
 		LockDatabaseObject(extension->streams, target->id, 0, RowExclusiveLock);
@@ -287,13 +289,33 @@ load_and_lock(AppendTarget *target)
 	}
 }
 
+static AppendTarget *
+open_by_name(const TargetName *name, bool checked)
+{
+	AppendTarget *target = last_target;
+
+	if (target == NULL || compare_names(&target->name, name, 0) != 0)
+		target = cached_target(name);
+	if (target->transaction != transaction || target->generation != extension_generation() ||
+		(checked && target->checked_user != GetUserId()))
+		load_and_lock(target, checked);
+	last_target = target;
+	return target;
+}
+
+AppendTarget *
+target_open_unchecked(const char *namespace, const char *stream)
+{
+	return open_by_name(
+		&(TargetName){namespace, stream, (int) strlen(namespace), (int) strlen(stream)}, false);
+}
+
 AppendTarget *
 target_open(FunctionCallInfo fcinfo)
 {
 	text *namespace;
 	text *stream;
 	TargetName name;
-	AppendTarget *target = last_target;
 
 	PreventCommandIfParallelMode("ursa_mat.append()");
 	PreventCommandIfReadOnly("ursa_mat.append()");
@@ -306,14 +328,7 @@ target_open(FunctionCallInfo fcinfo)
 	stream = PG_GETARG_TEXT_PP(1);
 	name = (TargetName){VARDATA_ANY(namespace), VARDATA_ANY(stream),
 						(int) VARSIZE_ANY_EXHDR(namespace), (int) VARSIZE_ANY_EXHDR(stream)};
-	if (target == NULL || compare_names(&target->name, &name, 0) != 0)
-		target = cached_target(&name);
-
-	if (target->transaction != transaction || target->generation != extension_generation() ||
-		target->checked_user != GetUserId())
-		load_and_lock(target);
-	last_target = target;
-	return target;
+	return open_by_name(&name, true);
 }
 
 int32

@@ -20,6 +20,9 @@ typedef struct AppendTarget AppendTarget;
  */
 extern AppendTarget *target_open(FunctionCallInfo fcinfo);
 
+/* The same without asking for the right to append, for the changes of a mirrored table. */
+extern AppendTarget *target_open_unchecked(const char *namespace, const char *stream);
+
 extern int32 target_stream_id(const AppendTarget *target);
 
 /* Whether the stream's format is BYTES, so that no value of it is decoded. */

@@ -105,6 +105,38 @@ tidy(UrsaStatus *status)
 	return !(set_ring_changed(false) || result_is_true(worth_it)) || reclaim(CHORE_TIDY, status);
 }
 
+/* Also one step at a time.  A step that fails holds up only its own mirror. */
+static bool
+copy_mirrors(UrsaStatus *status)
+{
+	UrsaStatus cause;
+	char *stream;
+	char *stepped;
+	char *space;
+	int64 wait_ms;
+
+	if (!transaction_query(&stream, status, "SELECT _next_copy()", 0))
+		return false;
+	if (stream == NULL)
+		return true;
+	space = strchr(stream, ' ');
+	*space = '\0';
+	wait_ms = strtoi64(space + 1, NULL, 10);
+	pool_schedule(CHORE_COPY,
+				  GetCurrentTimestamp() + (wait_ms > 0 ? wait_ms * MILLISECONDS : LOCK_RETRY));
+	if (wait_ms > 0)
+		return true;
+
+	attempt_report_step("copy");
+	if (!transaction_query(&stepped, &cause, "SELECT _copy_step($1::int)", 1, stream))
+		return transaction_query(NULL, status, "SELECT _copy_failed($1::int, $2, $3)", 3, stream,
+								 cause.message, cause.hint);
+	if (result_is_true(stepped))
+		pool_schedule(CHORE_COPY, AT_ONCE);
+	ConditionVariableBroadcast(&pool->progress);
+	return true;
+}
+
 static bool
 bind_to_settings(bool *bound, UrsaStatus *status)
 {
@@ -137,6 +169,9 @@ chores_run(bool settings_changed, UrsaStatus *status)
 	bool tidy_due = pool_take(CHORE_TIDY);
 	bool trim_due = pool_take(CHORE_TRIM);
 
+	/* Nobody announces a copy that a restart has interrupted. */
+	bool copy_due = pool_take(CHORE_COPY) || tidy_due || !bound;
+
 	/* Entries can also arrive without a word, by logical replication for one. */
 	bool number_due = pool_take(CHORE_NUMBER) || tidy_due;
 
@@ -148,7 +183,7 @@ chores_run(bool settings_changed, UrsaStatus *status)
 	bound &= !settings_changed;
 	return (groups_wait_ms() != 0 || groups_tend(status)) &&
 		   (!number_due || number_entries(status)) && (bound || bind_to_settings(&bound, status)) &&
-		   (!survey_due || survey_run(status)) && (!tidy_due || tidy(status)) &&
-		   (!trim_due || reclaim(CHORE_TRIM, status)) &&
+		   (!survey_due || survey_run(status)) && (!copy_due || copy_mirrors(status)) &&
+		   (!tidy_due || tidy(status)) && (!trim_due || reclaim(CHORE_TRIM, status)) &&
 		   (tidying_is_planned() || look_at_installation(status));
 }

@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from bench import append, clickhouse, drain, formats, growth, kafka, parquet, upsert
+from bench import append, clickhouse, drain, formats, growth, kafka, mirror, parquet, upsert
 from bench.row import Row, Samples
 from bench.workbench import Workbench
 from harness import Cluster, Session, staged_install
@@ -22,6 +22,7 @@ ROWS = {
         *parquet.ROWS,
         *upsert.ROWS,
         *append.ROWS,
+        *mirror.ROWS,
     ]
 }
 

@@ -52,6 +52,10 @@ typedef enum UrsaOperation
 	URSA_DELETE_ALL /* the row is all null */
 } UrsaOperation;
 
+/* The headers of a PostgreSQL row that is no upsert, as jsonb prints them. */
+#define URSA_HEADERS_OF_DELETE	 "{\"ursa.operation\": \"delete\"}"
+#define URSA_HEADERS_OF_TRUNCATE "{\"ursa.operation\": \"truncate\"}"
+
 /*
  * How many readable bytes, of any content, follow each record's value and
  * each buffer of a batch.  Vector code may load past the end by this much.

@@ -7,10 +7,6 @@
 
 #include "serde/decoder.h"
 
-/* The headers of a PostgreSQL row that is no upsert, as jsonb prints them. */
-#define HEADERS_OF_DELETE	"{\"ursa.operation\": \"delete\"}"
-#define HEADERS_OF_TRUNCATE "{\"ursa.operation\": \"truncate\"}"
-
 /* Checks the write mode, and framework.cdc. */
 extern bool operation_validate(const UrsaResolved *resolved, UrsaStatus *status);
 

@@ -1,0 +1,310 @@
+-- Starting and ending mirrors, and copying the rows that a table already has.
+
+-- These are described in src/log/capture.c and copy.c.
+CREATE FUNCTION _capture() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_capture';
+CREATE FUNCTION _lock_if_free(part regclass) RETURNS boolean
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_lock_if_free';
+CREATE FUNCTION _append_clear(source regclass) RETURNS void
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_append_clear';
+CREATE FUNCTION _append_blocks(part regclass, first_block bigint, end_block bigint) RETURNS bigint
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_append_blocks';
+CREATE FUNCTION _append_deletes(part regclass) RETURNS void
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_append_deletes';
+CREATE FUNCTION _announce_copy() RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_announce_copy';
+
+-- Unlike pg_partition_tree, it locks nothing.
+CREATE FUNCTION _parts_of(source regclass) RETURNS SETOF regclass STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE tree(relation) AS (
+        SELECT source::oid
+        UNION ALL
+        SELECT i.inhrelid FROM tree t JOIN pg_inherits i ON i.inhparent = t.relation
+        JOIN pg_class c ON c.oid = i.inhrelid WHERE c.relispartition)
+    SELECT c.oid::regclass FROM tree t JOIN pg_class c ON c.oid = t.relation WHERE c.relkind <> 'p';
+END;
+
+-- Empty without one that compares by equality.
+CREATE FUNCTION _primary_key(source regclass) RETURNS text[] STABLE
+RETURN ARRAY(SELECT a.attname::text
+             FROM pg_constraint k JOIN pg_index i ON i.indexrelid = k.conindid,
+                  unnest(k.conkey) WITH ORDINALITY AS c(number, place), pg_attribute a
+             WHERE k.conrelid = source AND k.contype = 'p' AND NOT i.indisexclusion
+               AND (a.attrelid, a.attnum) = (source, c.number) ORDER BY c.place);
+
+CREATE FUNCTION _columns_of(source regclass) RETURNS jsonb STABLE
+RETURN (SELECT jsonb_object_agg(attname, format_type(atttypid, atttypmod))
+        FROM pg_attribute WHERE attrelid = source AND attnum > 0 AND NOT attisdropped);
+
+CREATE FUNCTION _check_parts(source regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM _raise('wrong_object_type', format('cannot mirror %s, which is not a logged heap table', part),
+                   'A crash would empty an unlogged table without a trace; use ALTER TABLE ... SET LOGGED.')
+    FROM _parts_of(source) part JOIN pg_class c ON c.oid = part LEFT JOIN pg_am a ON a.oid = c.relam
+    WHERE (c.relkind = 'r' AND c.relpersistence = 'p' AND a.amname = 'heap') IS NOT TRUE;
+END
+$$;
+
+-- Those waiting behind a lock request wait as long as it does, so this one
+-- gives way, and comes again.  At last it stays long enough to cancel an autovacuum.
+CREATE FUNCTION _lock_politely(source regclass, mode text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    own_timeout interval := current_setting('lock_timeout');
+    deadline timestamptz := clock_timestamp() + nullif(own_timeout, '0');
+    wait interval := '50 ms';
+BEGIN
+    LOOP
+        BEGIN
+            PERFORM set_config('lock_timeout', (1000 * extract(epoch FROM wait))::int::text, true);
+            EXECUTE format('LOCK TABLE %s IN %s MODE', source, mode);
+            PERFORM set_config('lock_timeout', (1000 * extract(epoch FROM own_timeout))::int::text, true);
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+            IF clock_timestamp() > deadline THEN
+                RAISE;
+            END IF;
+        END;
+        PERFORM pg_sleep_for(wait * 4);
+        wait := least(wait * 2, current_setting('deadlock_timeout')::interval + '100 ms');
+    END LOOP;
+END
+$$;
+
+CREATE VIEW _capture_triggers AS
+SELECT tgrelid::regclass AS relation, tgname AS name, tgtype & 1 = 1 AS of_rows, tgparentid <> 0 AS is_clone,
+       tgenabled = 'A' AS always_fires, tgdeferrable AS is_deferred
+FROM pg_trigger WHERE tgfoid = '_capture'::regproc;
+
+-- Makes what triggers a mirror lacks.  PostgreSQL hands those for rows down to
+-- partitions, but not those for TRUNCATE.  A deferrable key is known to be unique
+-- only at commit, so its rows are captured then.
+CREATE FUNCTION _install_capture(m _mirrors) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    relations regclass[] := ARRAY(SELECT m.source UNION SELECT _parts_of(m.source));
+    defers boolean := (SELECT condeferrable FROM pg_constraint WHERE conrelid = m.source AND contype = 'p');
+    t record;
+BEGIN
+    FOR t IN SELECT * FROM _capture_triggers WHERE relation = m.source AND of_rows AND is_deferred <> defers LOOP
+        EXECUTE format('DROP TRIGGER %I ON %s', t.name, t.relation);
+    END LOOP;
+    IF NOT EXISTS (SELECT FROM _capture_triggers WHERE relation = m.source AND of_rows) THEN
+        EXECUTE format('CREATE %s TRIGGER ursa_mat_mirror AFTER INSERT OR UPDATE OR DELETE ON %s %s '
+                       'FOR EACH ROW EXECUTE FUNCTION ursa_mat._capture()',
+                       CASE WHEN defers THEN 'CONSTRAINT' END, m.source,
+                       CASE WHEN defers THEN 'INITIALLY DEFERRED' END);
+    END IF;
+    FOR t IN SELECT unnest(relations) AS relation EXCEPT SELECT relation FROM _capture_triggers WHERE NOT of_rows LOOP
+        EXECUTE format('CREATE TRIGGER ursa_mat_mirror_truncate BEFORE TRUNCATE ON %s '
+                       'EXECUTE FUNCTION ursa_mat._capture()', t.relation);
+    END LOOP;
+    FOR t IN SELECT * FROM _capture_triggers WHERE relation = ANY (relations) AND NOT always_fires LOOP
+        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', t.relation, t.name);
+    END LOOP;
+END
+$$;
+
+CREATE FUNCTION _remove_capture(relations regclass[]) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    t record;
+BEGIN
+    FOR t IN SELECT * FROM _capture_triggers WHERE relation = ANY (relations) AND NOT is_clone LOOP
+        EXECUTE format('DROP TRIGGER %I ON %s', t.name, t.relation);
+    END LOOP;
+END
+$$;
+
+CREATE FUNCTION _forget_mirror(stream int) RETURNS void
+BEGIN ATOMIC
+    DELETE FROM _mirrors WHERE stream_id = stream;
+    DELETE FROM _mirror_parts WHERE stream_id = stream;
+    SELECT _announce_change();
+END;
+
+-- Does nothing to a stream that is no mirror.
+CREATE FUNCTION _copy_again(stream int, clear boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE _mirrors SET must_clear = must_clear OR clear WHERE stream_id = stream;
+    IF FOUND THEN
+        UPDATE _mirror_parts SET copied = false, file = NULL, next_block = 0 WHERE stream_id = stream;
+        PERFORM _announce_copy();
+    END IF;
+END
+$$;
+
+-- Whatever policy a mirror's stream is given, it keeps the part that makes it a mirror.
+CREATE FUNCTION _keep_mirror() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, ursa_mat, pg_temp AS $$
+DECLARE
+    m _mirrors := (SELECT x FROM _mirrors x WHERE stream_id = OLD.id);
+BEGIN
+    IF TG_OP = 'DELETE' AND EXISTS (SELECT FROM pg_class WHERE oid = m.source) THEN
+        PERFORM _raise('dependent_objects_still_exist',
+                       format('cannot drop stream "%s" because it mirrors table %s', OLD.name, m.source),
+                       'Call ursa_mat.unmirror_table() first.');
+    ELSIF TG_OP = 'UPDATE' AND m.source IS NOT NULL THEN
+        NEW.policy := _merge(jsonb_strip_nulls(NEW.policy), jsonb_build_object(
+            'primaryKey', m.key, 'framework', '{"writeMode": "UPSERT", "startPosition": "EARLIEST"}'::jsonb));
+    END IF;
+    RETURN coalesce(NEW, OLD);
+END
+$$;
+
+CREATE TRIGGER keep_mirror BEFORE UPDATE OF policy OR DELETE ON _streams
+    FOR EACH ROW EXECUTE FUNCTION _keep_mirror();
+ALTER TABLE _streams ENABLE ALWAYS TRIGGER keep_mirror;
+
+CREATE FUNCTION _owns(source regclass) RETURNS boolean STABLE
+RETURN EXISTS (SELECT FROM pg_class WHERE oid = source AND pg_has_role(_caller(), relowner, 'USAGE'));
+
+-- A mirror holds every row and column, so the caller must be one who sees them all.
+CREATE FUNCTION _check_source(source regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    c pg_class := (SELECT x FROM pg_class x WHERE oid = source);
+BEGIN
+    IF (c.relkind IN ('r', 'p')) IS NOT TRUE
+       OR c.relnamespace IN ('pg_catalog'::regnamespace, 'ursa_mat'::regnamespace) THEN
+        PERFORM _raise('wrong_object_type', format('cannot mirror %s', coalesce(source::text, 'NULL')),
+                       'Name one of your own tables.');
+    ELSIF NOT _owns(source) THEN
+        PERFORM _raise('insufficient_privilege', format('must be owner of table %s', source),
+                       'Call it as a role that owns the table and manages the namespace.');
+    ELSIF c.relrowsecurity AND c.relforcerowsecurity
+          AND NOT (SELECT rolsuper OR rolbypassrls FROM pg_roles WHERE oid = _caller()) THEN
+        PERFORM _raise('insufficient_privilege', format('row security hides rows of table %s from you', source),
+                       'A mirror has every row, so call it as a role with BYPASSRLS.');
+    ELSIF _primary_key(source) = '{}' THEN
+        PERFORM _raise('object_not_in_prerequisite_state', format('table %s has no primary key', source),
+                       'Add one with ALTER TABLE ... ADD PRIMARY KEY; a mirror finds rows by it.');
+    ELSIF EXISTS (SELECT FROM _mirrors m WHERE m.source IN (SELECT c.oid UNION SELECT pg_partition_ancestors(c.oid)))
+          OR EXISTS (SELECT FROM _mirror_parts WHERE part IN (SELECT _parts_of(c.oid))) THEN
+        PERFORM _raise('duplicate_object', format('table %s is already mirrored, in whole or in part', source),
+                       'The column mirror_of of ursa_mat.status shows by which stream.');
+    END IF;
+    PERFORM _check_parts(source);
+END
+$$;
+
+CREATE FUNCTION _api_mirror_table(source regclass, namespace text, stream text, options jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    m _mirrors;
+BEGIN
+    -- Before the lock, so that no stranger takes it, and again under it.
+    PERFORM _namespace(namespace), _check_source(source);
+    IF current_setting('transaction_isolation') NOT LIKE 'read %' THEN
+        PERFORM _raise('feature_not_supported', 'cannot mirror a table at this isolation level',
+                       'Call it in a READ COMMITTED transaction.');
+    END IF;
+    PERFORM _lock_politely(source, 'SHARE ROW EXCLUSIVE');
+    PERFORM _check_source(source);
+
+    PERFORM _check_document('mirror options', coalesce(options, '{}'),
+        _stream_options_shape() - '{source,partitions,format,keyFormat,schemaRegistry}'::text[]);
+    stream := coalesce(stream, (SELECT relname FROM pg_class WHERE oid = source));
+    PERFORM _api_create_stream(namespace, stream, options, '{}', false);
+    INSERT INTO _mirrors (stream_id, source, key, columns, in_ddl)
+    VALUES ((_stream(namespace, stream)).id, source, _primary_key(source), _columns_of(source), true)
+    RETURNING * INTO m;
+    INSERT INTO _mirror_parts SELECT _parts_of(source), m.stream_id;
+    PERFORM _install_capture(m);
+    UPDATE _mirrors SET in_ddl = false WHERE stream_id = m.stream_id;
+
+    PERFORM _api_set_stream_policy(namespace, stream, '{}');
+    PERFORM _announce_copy();
+    IF (SELECT relrowsecurity FROM pg_class WHERE oid = source) THEN
+        RAISE NOTICE 'the mirror of table % has every row, whatever its row security allows', source;
+    END IF;
+END
+$$;
+
+-- The table's owner may, and so may whoever manages the stream.
+CREATE FUNCTION _api_unmirror_table(mirrored regclass) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    s _streams := (SELECT x FROM _streams x JOIN _mirrors m ON m.stream_id = x.id WHERE m.source = mirrored);
+BEGIN
+    IF s.id IS NULL THEN
+        PERFORM _raise('undefined_object', format('table %s is not mirrored', mirrored),
+                       'The column mirror_of of ursa_mat.status lists those that are.');
+    ELSIF NOT _owns(mirrored) THEN
+        PERFORM _namespace(name) FROM _namespaces WHERE id = s.namespace_id;
+    END IF;
+    PERFORM _lock_politely(mirrored, 'ACCESS EXCLUSIVE');
+    PERFORM _forget_mirror(s.id) FROM _mirrors WHERE stream_id = s.id;
+    PERFORM _remove_capture(mirrored || ARRAY(SELECT _parts_of(mirrored)));
+END
+$$;
+
+-- The stream whose copy is next due for a step, and in how many milliseconds; or NULL.
+CREATE FUNCTION _next_copy() RETURNS text STABLE
+RETURN (SELECT format('%s %s', stream_id,
+                      ceil(1000 * extract(epoch FROM greatest(c.due_at, statement_timestamp()) - statement_timestamp())))
+        FROM _mirror_copies c JOIN _deliveries d USING (stream_id) NATURAL JOIN _home
+        WHERE c.copying ORDER BY c.due_at LIMIT 1);
+
+CREATE FUNCTION _copy_part(p _mirror_parts) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    current_file text := (SELECT home FROM _home) || '/' || pg_relation_filenode(p.part);
+BEGIN
+    -- A rewrite or a restore moves rows.  Blocks that are added later hold only captured ones.
+    IF p.file IS DISTINCT FROM current_file THEN
+        p.next_block := 0;
+        p.end_block := pg_relation_size(p.part) / current_setting('block_size')::int;
+    END IF;
+    p.next_block := _append_blocks(p.part, p.next_block, p.end_block);
+    UPDATE _mirror_parts
+    SET file = current_file, next_block = p.next_block, end_block = p.end_block, copied = p.next_block >= p.end_block
+    WHERE part = p.part;
+END
+$$;
+
+-- Copies a few blocks, and holds up no writer.  While the stream is locked, nobody
+-- else gives offsets.  So every change that the step's snapshot misses comes
+-- after the step's rows; one that it sees may come after them too, and then so do
+-- all later changes of that row.  Returns false if a lock was taken.
+CREATE FUNCTION _copy_step(stream int) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    m _mirrors;
+    p _mirror_parts;
+    pause interval := '0';
+BEGIN
+    SELECT * INTO m FROM _mirrors WHERE stream_id = stream FOR UPDATE SKIP LOCKED;
+    PERFORM FROM _deliveries WHERE stream_id = m.stream_id FOR NO KEY UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    SELECT * INTO p FROM _mirror_parts WHERE stream_id = stream AND NOT copied ORDER BY part LIMIT 1;
+    PERFORM _number_entries(ARRAY[stream]);
+
+    -- The log must not become a second copy of a large table.
+    IF _undelivered_bytes(stream) > (SELECT least(268435456, max_log_bytes / 2) FROM _bindings WHERE stream_id = stream)
+       OR NOT _lock_if_free(CASE WHEN m.must_clear THEN m.source ELSE coalesce(p.part, m.source) END) THEN
+        pause := '1 s';
+    ELSIF m.must_clear THEN
+        PERFORM _append_clear(m.source);
+        m.must_clear := false;
+    ELSIF p.part IS NOT NULL THEN
+        PERFORM _copy_part(p);
+    END IF;
+    PERFORM _number_entries(ARRAY[stream], own_only => true);
+    UPDATE _mirrors SET must_clear = m.must_clear, error = NULL, due_at = clock_timestamp() + pause
+    WHERE stream_id = stream;
+    RETURN true;
+END
+$$;
+
+CREATE FUNCTION _copy_failed(stream int, message text, hint text) RETURNS void
+BEGIN ATOMIC
+    UPDATE _mirrors
+    SET error = _problem('could not copy the table: ' || message, hint), due_at = clock_timestamp() + '10 s'
+    WHERE stream_id IN (SELECT stream_id FROM _mirrors WHERE stream_id = stream FOR UPDATE SKIP LOCKED);
+END;
+

@@ -1,0 +1,174 @@
+/*
+ * mirror.c
+ *	  The mirror that a table belongs to, and its rows as that stream's records.
+ *
+ * A record is a row of the table's own type, so that a delete has the types of
+ * its key, and emptying the stream's table gives it all of its columns.  They
+ * all go to one partition, where a TRUNCATE has a place among them.
+ */
+#include "postgres.h"
+
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/hsearch.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "base/buffer.h"
+#include "host/extension.h"
+#include "host/query.h"
+#include "host/time.h"
+#include "log/mirror.h"
+#include "log/row.h"
+#include "log/target.h"
+
+typedef struct CachedMirror
+{
+	Oid relation;
+	const Mirror *mirror; /* NULL if it has none */
+} CachedMirror;
+
+static MemoryContext cache_context = NULL;
+static HTAB *cache = NULL;
+static uint64 cached_generation = 0;
+
+/* A caller further up may still be using the old one. */
+static void
+renew_cache(void)
+{
+	if (cache_context != NULL)
+		MemoryContextSetParent(cache_context, TopTransactionContext);
+	cache = NULL;
+	cache_context = NULL;
+	cache_context =
+		AllocSetContextCreate(TopMemoryContext, "ursa_mat mirrors", ALLOCSET_SMALL_SIZES);
+	cache = hash_create("ursa_mat mirrors", 16,
+						&(HASHCTL){.keysize = sizeof(Oid),
+								   .entrysize = sizeof(CachedMirror),
+								   .hcxt = cache_context},
+						HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	cached_generation = extension_generation();
+}
+
+static char *
+keep_text(int column)
+{
+	return MemoryContextStrdup(cache_context, TextDatumGetCString(query_value(0, column)));
+}
+
+/* A partition that is being detached no longer has its ancestors, but is still listed. */
+static const Mirror *
+load(Oid relation)
+{
+	SavedIdentity saved = become_owner(extension_lock(false));
+	Mirror *mirror = NULL;
+
+	SPI_connect();
+	query_execute(
+		"SELECT m.source, n.name, s.name, unnest(m.key) FROM (SELECT * FROM _mirrors"
+		"  WHERE source = $1 OR source IN (SELECT pg_partition_ancestors($1))"
+		"    OR stream_id = (SELECT stream_id FROM _mirror_parts WHERE part = $1) LIMIT 1) m"
+		" JOIN _streams s ON s.id = m.stream_id JOIN _namespaces n ON n.id = s.namespace_id",
+		QUERY_READ_LATEST, (QueryArgument[]){{REGCLASSOID, ObjectIdGetDatum(relation)}}, 1);
+	if (SPI_processed > 0)
+	{
+		mirror = MemoryContextAlloc(cache_context, sizeof(Mirror));
+		*mirror =
+			(Mirror){relation, DatumGetObjectId(query_value(0, 0)), keep_text(1), keep_text(2)};
+	}
+	for (uint64 i = 0; mirror != NULL && i < SPI_processed; i++)
+	{
+		char *name = TextDatumGetCString(query_value(i, 3));
+
+		mirror->key[mirror->key_count] = get_attnum(relation, name);
+		if (mirror->key[mirror->key_count++] == InvalidAttrNumber)
+			ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+					errmsg("mirrored table \"%s\" has lost its key column \"%s\"",
+						   get_rel_name(relation), name),
+					errhint("Call ursa_mat.unmirror_table()."));
+	}
+	SPI_finish();
+	restore_identity(saved);
+	return mirror;
+}
+
+const Mirror *
+mirror_of(Relation relation)
+{
+	Oid oid = RelationGetRelid(relation);
+	const Mirror *mirror;
+	CachedMirror *cached;
+
+	if (cache == NULL || cached_generation != extension_generation())
+		renew_cache();
+	cached = hash_search(cache, &oid, HASH_FIND, NULL);
+	if (cached != NULL)
+		return cached->mirror;
+
+	mirror = load(oid);
+	cached = hash_search(cache, &oid, HASH_ENTER, NULL);
+	cached->mirror = mirror;
+	return mirror;
+}
+
+static UrsaBytes
+encode(const Mirror *mirror, Relation relation, TupleTableSlot *row, UrsaOperation operation,
+	   const RowSchema **schema)
+{
+	int count = RelationGetNumberOfAttributes(relation);
+	Oid type = RelationGetForm(relation)->reltype;
+	bool *nulls;
+
+	if (row != NULL)
+		slot_getallattrs(row);
+	if (row != NULL && operation == URSA_UPSERT)
+		return row_encode_values(type, row->tts_values, row->tts_isnull, schema);
+
+	nulls = memset(palloc(count), true, count);
+	for (int i = 0; row != NULL && i < mirror->key_count; i++)
+		nulls[mirror->key[i] - 1] = row->tts_isnull[mirror->key[i] - 1];
+	return row_encode_values(type, row != NULL ? row->tts_values : palloc0(count * sizeof(Datum)),
+							 nulls, schema);
+}
+
+size_t
+mirror_append(const Mirror *mirror, Relation relation, TupleTableSlot *row, UrsaOperation operation)
+{
+	const RowSchema *schema;
+	UrsaRecord record = {.value = encode(mirror, relation, row, operation, &schema),
+						 .timestamp = record_time(GetCurrentStatementStartTimestamp())};
+	AppendTarget *target = target_open_unchecked(mirror->namespace, mirror->stream);
+
+	if (operation != URSA_UPSERT)
+		record.headers = bytes_of_text(operation == URSA_DELETE ? URSA_HEADERS_OF_DELETE
+																: URSA_HEADERS_OF_TRUNCATE);
+	record.schema_version = row_schema_version(target_stream_id(target), schema);
+	target_append(target, &record);
+	return record.value.size;
+}
+
+void
+mirror_append_deletes(const Mirror *mirror, Relation relation)
+{
+	TupleTableSlot *row = table_slot_create(relation, NULL);
+	TableScanDesc scan = table_beginscan_strat(relation, SnapshotSelf, 0, NULL, true, false);
+	MemoryContext per_row =
+		AllocSetContextCreate(CurrentMemoryContext, "ursa_mat row", ALLOCSET_DEFAULT_SIZES);
+
+	while (table_scan_getnextslot(scan, ForwardScanDirection, row))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(per_row);
+
+		CHECK_FOR_INTERRUPTS();
+		mirror_append(mirror, relation, row, URSA_DELETE);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(per_row);
+	}
+	MemoryContextDelete(per_row);
+	table_endscan(scan);
+	ExecDropSingleTupleTableSlot(row);
+}

@@ -1,0 +1,37 @@
+/*
+ * mirror.h
+ *	  The mirror that a table belongs to, and its rows as that stream's records.
+ */
+#ifndef URSA_LOG_MIRROR_H
+#define URSA_LOG_MIRROR_H
+
+#include "executor/tuptable.h"
+#include "utils/relcache.h"
+
+#include "ursa_mat/batch.h"
+
+/* As one relation has it: the source, or a partition of that. */
+typedef struct Mirror
+{
+	Oid relation;
+	Oid source;
+	char *namespace;
+	char *stream;
+	int key_count;
+	AttrNumber key[INDEX_MAX_KEYS];
+} Mirror;
+
+/* NULL if there is none.  It lasts for the transaction. */
+extern const Mirror *mirror_of(Relation relation);
+
+/*
+ * Appends a row, or for a delete its key, and returns the record's size.  The
+ * row of URSA_DELETE_ALL is NULL.  Whoever may change the table may do this.
+ */
+extern size_t mirror_append(const Mirror *mirror, Relation relation, TupleTableSlot *row,
+							UrsaOperation operation);
+
+/* Appends a delete for each row of a relation that nobody else can be writing. */
+extern void mirror_append_deletes(const Mirror *mirror, Relation relation);
+
+#endif /* URSA_LOG_MIRROR_H */
