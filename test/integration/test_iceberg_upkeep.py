@@ -313,6 +313,23 @@ def test_a_column_that_we_cannot_write_back_is_never_rewritten_away(lake):
         stream.maintain()
 
 
+def test_files_without_a_tables_later_or_unwritable_columns_are_merged(lake):
+    stream = lake.stream(policy={"table": {"properties": {"format-version": "3"}}})
+    deliver(stream, {})
+    deliver(stream, {"id": 1})
+    schema = {"type": "struct", "fields": [ID, field(2, "v", "variant")]}
+    lake.update(
+        {"action": "add-schema", "schema": schema},
+        {"action": "set-current-schema", "schema-id": -1},
+    )
+    deliver(stream, {"id": 2})
+    stream.maintain()
+    metadata = lake.request("GET", "tables/events")["metadata"]
+    newest = max(metadata["snapshots"], key=lambda snapshot: snapshot["sequence-number"])
+    assert newest["summary"]["total-data-files"] == "1"
+    assert lake.duckdb("SELECT id FROM t ORDER BY id") == [(1,), (2,), (None,)]
+
+
 def add_equality_delete(table):
     """Makes the newest file an equality delete of its rows, which pyiceberg cannot write."""
 

@@ -339,14 +339,18 @@ def test_upserts_and_maintenance_alternate_with_spark(lake, version):
 
 @pytest.mark.parametrize("lake", ["rest-s3"], indirect=True)
 def test_spark_reads_and_writes_after_a_partitioning_column_is_replaced(lake):
-    table = {"partitionBy": [by("v", "BUCKET", 2)], "sortBy": [{"column": "v"}]}
-    stream = lake.db.stream(policy={"table": table | {"properties": {"format-version": "2"}}})
+    table = {"partitionBy": [by("v", "BUCKET", 2)], "sortBy": [{"column": "v", "direction": "ASC"}]}
+    stream = lake.db.stream(policy={"table": table})
     deliver(stream, {"n": 0, "v": 7})
     stream.call("alter_stream", {"columnTypes": {"v": "string"}})
     deliver(stream, {"n": 1, "v": "x"})
     lake.sql(f"INSERT INTO {lake.table} VALUES (2, 'y')")
     assert [row["v"] for row in lake.rows()] == ["7", "x", "y"]
     assert lake.scan("v = '7'") == ([0], 1)
+    rewritten = lake.call("rewrite_data_files", "options => map('rewrite-all', 'true')")
+    assert rewritten["rewritten_data_files_count"] == 3
+    lake.call("expire_snapshots", "older_than => TIMESTAMP'9999-01-01'")
+    assert [row["v"] for row in stream.rows("n")] == ["7", "x", "y"]
 
 
 @pytest.mark.parametrize(

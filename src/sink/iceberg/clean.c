@@ -143,8 +143,7 @@ sweep_snapshots(Survey *survey, int64_t *deleted, UrsaStatus *status)
 		return false;
 	for (int i = survey->waiting; i < survey->count; i++)
 	{
-		if (is_sweepable(survey, &survey->expired[i]) &&
-			!iceberg_sweep_condemn_list(sweep, survey->expired[i].list, status))
+		if (!iceberg_sweep_condemn_list(sweep, survey->expired[i].list, status))
 			return false;
 	}
 	return iceberg_sweep_delete(sweep, deleted, status);
