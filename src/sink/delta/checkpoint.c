@@ -6,6 +6,7 @@
  * a replay.
  */
 #include "io/clock.h"
+#include "io/local.h"
 #include "sink/delta/properties.h"
 #include "sink/delta/replay.h"
 #include "sink/delta/stats.h"
@@ -168,6 +169,24 @@ write_actions(Writer *writer, const char *uri, int64_t *size, UrsaStatus *status
 	return ok;
 }
 
+/* On a local disk Spark keeps a checksum beside the hint, and would find ours damaged. */
+static bool
+remove_checksum(const DeltaLog *log, UrsaStatus *status)
+{
+	UrsaStore *store = log->catalog->store;
+	char *uri;
+	bool ok;
+
+	if (local_path_of(log->location) == NULL)
+		return true;
+	uri =
+		ursa_format(log->runtime->allocator, DELTA_LOG_URI "._last_checkpoint.crc", log->location);
+	ok = uri != NULL ? store->remove(store, (const char **) &uri, 1, status)
+					 : ursa_out_of_memory(status);
+	ursa_free(log->runtime->allocator, uri);
+	return ok;
+}
+
 static bool
 write_hint(const Writer *writer, int64_t size, UrsaStatus *status)
 {
@@ -207,7 +226,8 @@ delta_checkpoint_write(DeltaTable *table, const DeltaKeySet *settled, UrsaStatus
 
 	arena_init(&writer.arena, log->runtime->allocator);
 	ok = (uri != NULL || ursa_out_of_memory(status)) && plan_parsed(&writer, status) &&
-		 write_actions(&writer, uri, &size, status) && write_hint(&writer, size, status);
+		 write_actions(&writer, uri, &size, status) && remove_checksum(log, status) &&
+		 write_hint(&writer, size, status);
 	arena_reset(&writer.arena);
 	ursa_free(log->runtime->allocator, uri);
 	if (!ok)
