@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from bench import append, clickhouse, drain, formats, growth, kafka, mirror, parquet, upsert
+from bench import append, clickhouse, delta, drain, formats, growth, kafka, mirror, parquet, upsert
 from bench.row import Row, Samples
 from bench.workbench import Workbench
 from harness import Cluster, Session, staged_install
@@ -15,6 +15,7 @@ ROWS = {
     row.name: row
     for row in [
         *drain.ROWS,
+        *delta.ROWS,
         *formats.ROWS,
         *clickhouse.ROWS,
         *growth.ROWS,

@@ -29,18 +29,21 @@ def commit_all(stream: Stream, source: Path) -> list[float]:
     return seconds
 
 
-def scan_ms(stream: Stream) -> float:
+def least_scan_ms(function: str, location: str, *extensions: str) -> float:
     """The least CPU time in which DuckDB plans a scan and reads every column."""
     columns = ", ".join(events.DUCKDB_COLUMNS)
-    location = stream.status()["metadata_location"]
     times = []
-    with duckdb_connection("avro", "iceberg") as connection:
+    with duckdb_connection(*extensions) as connection:
         for _ in range(SCANS):
             began = time.process_time()
-            connection.execute(f"SELECT sum(hash({columns})) FROM iceberg_scan(?)", [location])
+            connection.execute(f"SELECT sum(hash({columns})) FROM {function}(?)", [location])
             connection.fetchall()
             times.append(time.process_time() - began)
     return 1000 * min(times)
+
+
+def scan_ms(stream: Stream) -> float:
+    return least_scan_ms("iceberg_scan", stream.status()["metadata_location"], "avro", "iceberg")
 
 
 def total_mb(paths: list[Path]) -> float:
