@@ -41,6 +41,13 @@ def read_delta(
     return pyarrow.table(engine.execute(f"SELECT * FROM t WHERE {where or 'true'}").read_all())
 
 
+def read_by_kernel(location: str, where: str | None = None) -> pyarrow.Table:
+    """A local Delta table, by Delta Kernel in DuckDB."""
+    with duckdb_connection("delta") as connection:
+        query = f"FROM delta_scan(?) WHERE {where or 'true'}"
+        return connection.execute(query, [location]).to_arrow_table()
+
+
 def duckdb_connection(*extensions: str) -> duckdb.DuckDBPyConnection:
     """A single-threaded DuckDB in UTC.  Extensions come from their wheels; none is downloaded."""
     connection = duckdb.connect(

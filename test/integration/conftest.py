@@ -12,6 +12,7 @@ pytest_plugins = [
     "unity_tables",
     "both_catalogs",
     "every_sink",
+    "delta_tables",  # It imports the one above.
     "kafka_topics",
     "library_fixtures",
     "server_fixtures",
