@@ -375,7 +375,11 @@ bool
 clickhouse_insert(ClickhouseClient *client, const char *stream_id, const char *token,
 				  UrsaBytes body, size_t statement_size, UrsaStatus *status)
 {
-	Request request = {INSERT_PURPOSE, NULL, INSERT_SETTINGS, token, body, statement_size};
+	Request request = {.purpose = INSERT_PURPOSE,
+					   .settings = INSERT_SETTINGS,
+					   .token = token,
+					   .body = body,
+					   .statement_size = statement_size};
 	Arena arena;
 	bool ok;
 

@@ -53,7 +53,7 @@ clickhouse_insert_reset(ClickhouseInsert *insert)
 static bool
 compress_plain(ClickhouseInsert *insert, ZSTD_EndDirective directive)
 {
-	ZSTD_inBuffer input = {insert->plain.data, insert->plain.size};
+	ZSTD_inBuffer input = {insert->plain.data, insert->plain.size, 0};
 	ByteBuffer *body = &insert->body;
 	size_t left;
 

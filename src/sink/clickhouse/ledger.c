@@ -38,7 +38,7 @@ take_lists(json_object *state, ClickhouseLedger *ledger)
 		json_object *item = document_item(markers, i);
 		const char *attempt = document_string(item, "attempt");
 		UrsaMarker marker = {(int32_t) document_int(item, "lane", 0),
-							 document_int(item, "epoch", 0), document_int(item, "next", 0)};
+							 document_int(item, "epoch", 0), document_int(item, "next", 0), ""};
 
 		snprintf(marker.attempt_id, sizeof(marker.attempt_id), "%s", attempt ? attempt : "");
 		buffer_append(&ledger->markers, &marker, sizeof(marker));
@@ -262,7 +262,7 @@ clickhouse_ledger_commit(ClickhouseTarget *target, ClickhouseLedger *ledger,
 {
 	for (int i = 0; i < attempt->task_count; i++)
 	{
-		UrsaMarker marker = {attempt->tasks[i].lane, attempt->epoch, attempt->tasks[i].end};
+		UrsaMarker marker = {attempt->tasks[i].lane, attempt->epoch, attempt->tasks[i].end, ""};
 		UrsaMarker *old = find_marker(ledger, marker.lane);
 
 		memcpy(marker.attempt_id, attempt->id, sizeof(marker.attempt_id));

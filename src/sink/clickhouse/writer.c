@@ -43,8 +43,12 @@ void
 clickhouse_writer_abort(ClickhouseWriter *writer)
 {
 	clickhouse_insert_reset(&writer->insert);
-	*writer = (ClickhouseWriter){writer->target, writer->ledger,	  writer->insert,
-								 writer->landed, writer->has_altered, writer->has_sent};
+	*writer = (ClickhouseWriter){.target = writer->target,
+								 .ledger = writer->ledger,
+								 .insert = writer->insert,
+								 .landed = writer->landed,
+								 .has_altered = writer->has_altered,
+								 .has_sent = writer->has_sent};
 }
 
 /* A keyed table merges rows away, so there all is sent again, under higher numbers. */
@@ -202,7 +206,7 @@ reject(ClickhouseWriter *writer, const UrsaRecord *record, const UrsaStatus *cau
 	UrsaFailureHandler *failures = writer->target->runtime.failures;
 
 	writer->records--;
-	return failures->reject(failures, &(UrsaFailure){record, cause}, status);
+	return failures->reject(failures, &(UrsaFailure){.record = record, .cause = cause}, status);
 }
 
 static bool
