@@ -187,6 +187,15 @@ def test_the_tables_own_retention_keeps_dead_files(delta_db, key):
     assert len(log_files(stream)) == (4 if "log" in key else 1)
 
 
+def test_a_commit_dated_in_the_future_expires_nothing(delta_db):
+    stream = delta_db.stream(policy={"table": {"retention": {"maxSnapshots": 1}}})
+    commit_each(stream, range(2))
+    stream.maintain()
+    commit(stream, {"commitInfo": {"timestamp": 4_000_000_000_000}})
+    stream.maintain()
+    assert len(data_files(stream)) == 3
+
+
 def test_retained_versions_keep_their_files_and_their_vectors(delta_db):
     table = KEEPS_NOTHING | {"retention": {"maxSnapshots": 4}}
     table["properties"] = table["properties"] | {"delta.checkpointInterval": "1"}

@@ -21,6 +21,7 @@
 #define PAUSE_MS 60000
 
 #define CONFLICT_PAUSE_MS 1000
+#define MAX_LEAD_MS		  1000
 
 /* Fewer dead files than this are not worth a commit, until they are overdue. */
 #define WORTHWHILE_FILES 100
@@ -47,6 +48,16 @@ typedef struct Cleaning
 	int64_t first_due; /* of the dead files */
 	DeltaDoomed doomed;
 } Cleaning;
+
+/* Quick commits run a little ahead of the clock, but a wrong clock elsewhere must expire nothing.
+ */
+static int64_t
+time_now(const DeltaLog *log)
+{
+	int64_t clock = clock_ms(CLOCK_REALTIME);
+
+	return URSA_MAX(clock, URSA_MIN(log->timestamp, clock + MAX_LEAD_MS));
+}
 
 static void
 come_back(Cleaning *cleaning, int64_t time)
@@ -259,7 +270,7 @@ delta_clean(LakeTable *callbacks, const char *name, bool now, int64_t *deleted, 
 	Cleaning cleaning = {
 		.table = table,
 		.log = log,
-		.now = URSA_MAX(clock_ms(CLOCK_REALTIME), log->timestamp),
+		.now = time_now(log),
 		.next_due = NEVER,
 		.first_due = NEVER,
 		.deleted = deleted,
