@@ -1,4 +1,4 @@
-"""Spark with Iceberg's Java library as a reader, and as the engine that maintains a table."""
+"""Spark as a reader of Iceberg and Delta tables, and as another engine that changes them."""
 
 import json
 import random
@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from both_catalogs import by, deliver, live_files, use_catalog
+from delta_tables import actions, directory, forget, log_files, share
 from harness import Cluster, Database
 from lake_rows import TYPES, Field, random_field, random_rows, schema_of, write_files
 from parquet_copies import copy_file
@@ -17,7 +18,10 @@ from servers import spark as spark_install
 
 pytestmark = pytest.mark.slow
 
-EXTENSIONS = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"
+EXTENSIONS = (
+    "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions,"
+    "io.delta.sql.DeltaSparkSessionExtension"
+)
 INSTANT = datetime(1969, 12, 31, 23, 59, 59, 1)
 ID = "f79c3e09-677c-4bbd-a479-3f349cb785e7"
 
@@ -49,11 +53,11 @@ NESTED = {"o": {"a": 1, "l": [{"x": "y"}, None]}, "ll": [[1.5, None], [], None]}
 
 @pytest.fixture(scope="module")
 def spark(tmp_path_factory):
-    directory = spark_install.install()
+    home = spark_install.install()
     scratch = tmp_path_factory.mktemp("spark")
     with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(directory)
-        patch.setenv("SPARK_HOME", str(directory / "pyspark"))
+        patch.syspath_prepend(home)
+        patch.setenv("SPARK_HOME", str(home / "pyspark"))
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("LC_ALL", "C.UTF-8")
@@ -72,6 +76,8 @@ def spark(tmp_path_factory):
             "spark.sql.session.timeZone": "UTC",
             "spark.sql.shuffle.partitions": "1",
             "spark.sql.extensions": EXTENSIONS,
+            "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+            "spark.databricks.delta.snapshotPartitions": "1",
         }
         with SparkSession.builder.config(map=settings).getOrCreate() as session:
             yield session
@@ -473,3 +479,98 @@ def test_page_indexes_satisfy_parquet_java_and_let_it_skip_pages(spark, driver, 
         assert [row.down for row in table.where(where).collect()] == [
             row["down"] for row in expected
         ]
+
+
+def delta_sql(spark, stream, query):
+    """Runs a statement in which {t} is the stream's Delta table."""
+    found = spark.sql(query.replace("{t}", f"delta.`{directory(stream)}`")).toArrow().to_pylist()
+    share(directory(stream))
+    return found
+
+
+def test_spark_reads_a_delta_table_with_every_type_and_feature_of_ours(spark, delta_db):
+    types = {name: kind for kind, name in NAMES.items()}
+    instant = NAMES["timestamptz"]
+    table = {
+        "partitionBy": [by(instant, "HOUR"), by(NAMES["date"], "MONTH"), by("p")],
+        "properties": {
+            "delta.checkpointInterval": "3",
+            "delta.checkpointPolicy": "v2",
+            "delta.checkpoint.writeStatsAsStruct": "true",
+            "delta.enableInCommitTimestamps": "true",
+            "ursa_mat.maintenance": "false",
+        },
+    }
+    policy = {"table": table, "primaryKey": ["n"], "framework": {"writeMode": "UPSERT"}}
+    stream = delta_db.stream(policy=policy, columnTypes=types | {"w": "int"})
+    first = {NAMES[kind]: column[0] for kind, column in COLUMNS.items()} | NESTED | {"p": "a b/c%"}
+    deliver(stream, *({"n": n, "w": 1, **first} for n in range(3)))
+    stream.call("alter_stream", {"columnTypes": types | {"w": "long"}})
+    deliver(stream, {"n": 1, "w": 2**40, "a b": 1, **{NAMES[k]: c[3] for k, c in COLUMNS.items()}})
+    deliver(stream, {"n": 3})
+    deliver(stream, {"n": 4})
+    for path in log_files(stream)[:3]:
+        path.unlink()
+
+    conditions = [f"{NAMES[kind]} = {column[2]}" for kind, column in COLUMNS.items()]
+    conditions += [
+        f"{instant}_hour = date_format({instant}, 'yyyy-MM-dd-HH')",
+        f"{NAMES['date']}_month = date_format({NAMES['date']}, 'yyyy-MM')",
+        "p = 'a b/c%' AND o.a = 1 AND w = 1",
+    ]
+    found = delta_sql(spark, stream, f"SELECT * FROM {{t}} WHERE {' AND '.join(conditions)}")
+    expected = {NAMES[kind]: column[1] for kind, column in COLUMNS.items()} | NESTED
+    assert sorted(row["n"] for row in found) == [0, 2]
+    assert {name: found[0][name] for name in expected} == expected
+
+    delta_sql(spark, stream, "DELETE FROM {t} WHERE n = 2")
+    deliver(stream, {"n": 0, "w": 5})
+    found = delta_sql(spark, stream, "SELECT n, w, `a b` FROM {t} ORDER BY n")
+    assert [tuple(row.values()) for row in found] == [
+        *((0, 5, None), (1, 2**40, 1), (3, None, None), (4, None, None))
+    ]
+
+
+def test_a_delta_table_of_sparks_is_written_as_its_features_demand(spark, delta_db):
+    stream = delta_db.stream(policy={"table": {"properties": {"ursa_mat.maintenance": "true"}}})
+    properties = {
+        "delta.columnMapping.mode": "id",
+        "delta.enableDeletionVectors": "true",
+        "delta.checkpointPolicy": "v2",
+        "delta.checkpointInterval": "3",
+        "delta.feature.allowColumnDefaults": "supported",
+        "delta.feature.rowTracking": "supported",
+    }
+    builder = spark._jvm.io.delta.tables.DeltaTable.create(spark._jsparkSession)
+    builder.location(str(directory(stream))).addColumn("n", "BIGINT").addColumn("ts", "TIMESTAMP")
+    builder.addColumn("old", "STRUCT<a: TINYINT>").addColumn("s", "STRING")
+    hour = spark._jvm.io.delta.tables.DeltaTable.columnBuilder(spark._jsparkSession, "h")
+    builder.addColumn(hour.dataType("INT").generatedAlwaysAs("HOUR(ts)").build())
+    builder.partitionedBy(spark._jvm.PythonUtils.toSeq(["h"]))
+    for key, value in properties.items():
+        builder.property(key, value)
+    builder.execute()
+    at = "2024-01-01T20:00:00Z"
+    for statement in (
+        f"INSERT INTO {{t}} (n, ts, old) SELECT id, TIMESTAMP'{at}', struct(1Y) FROM range(3)",
+        "DELETE FROM {t} WHERE n = 1",
+        "ALTER TABLE {t} RENAME COLUMN old TO o",
+        "ALTER TABLE {t} ALTER COLUMN s SET DEFAULT 'none'",
+    ):
+        delta_sql(spark, stream, statement)
+    assert log_files(stream, "_sidecars/*.parquet")
+    for path in log_files(stream)[:3]:
+        path.unlink()
+
+    for n in (3, 4):
+        deliver(stream, {"n": n, "ts": at, "o": {"a": n, "b": "new"}})
+    stream.maintain()
+    forget(stream)
+    deliver(stream, {"n": 5, "ts": "1969-12-31T23:59:59Z", "s": None})
+    found = delta_sql(spark, stream, "SELECT n, h, o.a, o.b, s FROM {t} ORDER BY n")
+    assert [tuple(row.values()) for row in found] == [
+        *((n, 20, 1, None, None) for n in (0, 2)),
+        *((n, 20, n, "new", "none") for n in (3, 4)),
+        (5, 23, None, None, None),
+    ]
+    assert [add["baseRowId"] for add in actions(stream, "add")] == [3, 4, 5, 9]

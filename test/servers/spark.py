@@ -1,4 +1,4 @@
-"""Spark with Iceberg's Java library.  "python -m servers.spark" installs it."""
+"""Spark with Iceberg's and Delta's libraries.  "python -m servers.spark" installs it."""
 
 import hashlib
 import sys
@@ -13,7 +13,7 @@ PACKAGES = ["pyspark==4.1.4", "py4j==0.10.9.9"]
 def build(directory: Path) -> None:
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     run_installer(*pip, "--upgrade", "--no-deps", "--target", directory, *PACKAGES)
-    run_maven("copy-dependencies", directory / "pyspark/jars", "-f", POM)
+    run_maven("copy-dependencies", directory / "pyspark/jars", "-f", POM, "-DexcludeTransitive")
 
 
 def install() -> Path:

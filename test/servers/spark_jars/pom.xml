@@ -1,5 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- What Spark needs to find Iceberg tables over JDBC and REST, and to read them from S3. -->
+<!-- What Spark needs to find Iceberg tables over JDBC and REST, and to read them from S3; and for
+     Delta. Their own dependencies are left out, since they would replace those of Spark. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>ursa_mat</groupId>
@@ -7,6 +8,7 @@
   <version>1</version>
   <properties>
     <iceberg.version>1.12.0</iceberg.version>
+    <delta.version>4.4.1</delta.version>
   </properties>
   <dependencies>
     <dependency>
@@ -18,6 +20,36 @@
       <groupId>org.apache.iceberg</groupId>
       <artifactId>iceberg-aws-bundle</artifactId>
       <version>${iceberg.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.delta</groupId>
+      <artifactId>delta-spark_4.1_2.13</artifactId>
+      <version>${delta.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.delta</groupId>
+      <artifactId>delta-storage</artifactId>
+      <version>${delta.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.delta</groupId>
+      <artifactId>delta-kernel-api</artifactId>
+      <version>${delta.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.delta</groupId>
+      <artifactId>delta-kernel-defaults</artifactId>
+      <version>${delta.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.delta</groupId>
+      <artifactId>delta-kernel-unitycatalog</artifactId>
+      <version>${delta.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.unitycatalog</groupId>
+      <artifactId>unitycatalog-client</artifactId>
+      <version>0.6.0</version>
     </dependency>
     <dependency>
       <groupId>org.postgresql</groupId>
