@@ -65,7 +65,7 @@ def with_capture(bench: Workbench) -> Figures:
 ROWS = [
     Row(
         "mirror-capture",
-        f"pgbench with {CLIENTS} clients and its three keyed tables mirrored, against pgbench alone",
+        f"pgbench with {CLIENTS} clients and its keyed tables mirrored, against pgbench alone",
         with_capture,
         [Target("mirrored (commits/s)", "at least", 0.8, "alone (commits/s)")],
     ),

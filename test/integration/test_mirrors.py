@@ -64,7 +64,7 @@ def test_a_mirror_follows_every_kind_of_change(sink_db):
         DELETE FROM items WHERE id = 3; COPY items FROM PROGRAM 'echo 8,copied' (FORMAT csv);
         INSERT INTO items VALUES (4, 'x'), (9, 'y') ON CONFLICT (id) DO UPDATE SET v = 'merged'
         """,
-        "BEGIN; DELETE FROM items; ROLLBACK; BEGIN; SAVEPOINT s; TRUNCATE items; ROLLBACK TO s; END",
+        "BEGIN; DELETE FROM items; ABORT; BEGIN; SAVEPOINT s; TRUNCATE items; ROLLBACK TO s; END",
         "INSERT INTO items VALUES (20, 'gone'); TRUNCATE items; INSERT INTO items VALUES (1, 'z')",
         "ALTER TABLE items ADD n bigint; INSERT INTO items VALUES (2, 'n', 5)",
     )
@@ -75,7 +75,8 @@ def test_a_mirror_follows_every_kind_of_change(sink_db):
 def test_columns_keep_their_types_and_any_of_them_may_be_a_key(db):
     db.sql("""
         CREATE TABLE items (id uuid, d date, price numeric(6,2), at timestamptz, raw bytea,
-                            tags text[] DEFAULT '{a}', big text, PRIMARY KEY (d, price, id, at, raw));
+                            tags text[] DEFAULT '{a}', big text,
+                            PRIMARY KEY (d, price, id, at, raw));
         ALTER TABLE items ALTER big SET STORAGE EXTERNAL
     """)
     stream = mirror(db)
@@ -107,7 +108,8 @@ def test_keys_may_swap_and_triggers_may_change_rows_again(db):
         "UPDATE items SET id = 7 - id",
         """
         SET CONSTRAINTS ALL DEFERRED; UPDATE items SET id = id + 1;
-        INSERT INTO items VALUES (2, 'twin'), (3, 'heir'); DELETE FROM items WHERE v IN ('twin', 'v5')
+        INSERT INTO items VALUES (2, 'twin'), (3, 'heir');
+        DELETE FROM items WHERE v IN ('twin', 'v5')
         """,
     )
     nested.flush()
@@ -253,9 +255,8 @@ def test_what_cannot_be_mirrored_is_refused_with_a_hint(db):
 
 
 def test_a_mirror_ends_with_its_table_or_on_request_and_keeps_its_rows(db):
-    db.sql(
-        f"{PARTITIONED}; {FILL}; CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (LIKE a INCLUDING ALL)"
-    )
+    db.sql(f"{PARTITIONED}; {FILL}")
+    db.sql("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)")
     stream, *others = (mirror(db, name) for name in ("items", "a", "b"))
     stream.flush()
     with pytest.raises(errors.DependentObjectsStillExist):

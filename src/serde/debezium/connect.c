@@ -274,7 +274,10 @@ locate_members(SourceRow *row, const AvroStep *step, JsonAt *at)
 		if (index < 0 || places[index] != NULL)
 			return row_malformed(row, step->field, "a field is not in it, or comes twice");
 		places[index] = scan_space(value, json->end);
-		*at = scan_value(value, json->end, 0, &fault);
+		value = scan_value(value, json->end, 0, &fault);
+		if (value == NULL)
+			return refuse_value(row, step, places[index]);
+		*at = value;
 	}
 	return true;
 }
@@ -318,9 +321,11 @@ transcode_collection(SourceRow *row, const AvroStep *step, JsonAt *at)
 		avro_write_long(&row->scratch, 1);
 		if (is_map)
 		{
-			*at = convert_key(json, *at, &key);
-			if (*at == NULL)
+			JsonAt value = convert_key(json, *at, &key);
+
+			if (value == NULL)
 				return ursa_out_of_memory(row->status);
+			*at = value;
 			avro_write_bytes(&row->scratch, key);
 		}
 		if (!transcode(row, step->steps, at) || !row_has_room(row, row->scratch.size))
