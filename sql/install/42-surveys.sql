@@ -49,7 +49,7 @@ RETURN CASE WHEN c.due_at IS NULL THEN now()
             ELSE c.due_at END;
 
 -- Takes a cluster that is due.  Returns "survey", if there is one, and "waitMs": when
--- some worker should look again.  Clusters that hang never get the last worker.
+-- some worker should look again.  Clusters that have not answered leave a worker to the rest.
 CREATE FUNCTION _claim_survey(flushing int[], may_take boolean) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -65,7 +65,7 @@ BEGIN
             CONTINUE;
         ELSIF survey IS NOT NULL OR NOT may_take OR c.ready_at > now() THEN
             next_at := least(next_at, c.ready_at);
-        ELSIF NOT _reserve(c.id, '', true, NULL) THEN
+        ELSIF NOT _reserve(c.id, CASE WHEN c.failures = 0 THEN 'answering clusters' ELSE 'other clusters' END, true, NULL) THEN
             next_at := least(next_at, now() + interval '100 ms');
         ELSE
             streams := ARRAY(SELECT stream_id FROM _surveyed WHERE cluster = c.cluster);

@@ -51,7 +51,7 @@ def assert_delivers_over(db, kafka, *cases):
         assert delivered(topic.stream(db, name, cluster=name)) == [0, 1, 2]
 
 
-def test_tls_and_sasl_plain_with_a_secret_from_a_file(db, kafka):
+def test_mutual_tls_and_sasl_plain_with_a_secret_from_a_file(db, kafka):
     assert_delivers_over(db, kafka, ("SSL", None), ("SASL_PLAINTEXT", "PLAIN"))
 
 
@@ -126,6 +126,8 @@ def test_a_silent_broker_holds_up_no_other_stream_and_no_command(
 
     def with_hanging_surveys():
         db = Database(cluster)
+        db.call("register_kafka_cluster", "main", kafka_server.broker.connection)
+        assert delivered(topic.stream(db)) == [0]
         for i in range(5):
             db.call("register_kafka_cluster", f"silent{i}", silent_broker)
             topic.stream(db, f"stuck{i}", cluster=f"silent{i}")
@@ -138,8 +140,7 @@ def test_a_silent_broker_holds_up_no_other_stream_and_no_command(
     assert delivered(log) == [1]
     assert db.value("SELECT count(backend_xmin) FROM pg_stat_activity WHERE query = 'survey'"
                     " AND wait_event_type = 'Extension'") == 0  # fmt: skip
-    db.call("register_kafka_cluster", "main", kafka_server.broker.connection)
-    assert delivered(topic.stream(db)) == [0]
+    assert delivered(topic.stream(db, "again")) == [0]
 
     db.sql("SET statement_timeout = '100ms'")
     with pytest.raises(psycopg.errors.QueryCanceled):

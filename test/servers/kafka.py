@@ -62,6 +62,9 @@ class Broker(Server):
         }
         if protocol.endswith("SSL"):
             config["ssl.ca.location"] = str(self.certificate)
+        if protocol == "SSL":
+            config["ssl.certificate.location"] = str(self.certificate)
+            config["ssl.key.pem"] = f"secret://file/{self.directory}/key.pem"
         if protocol.startswith("SASL"):
             config |= {
                 "sasl.mechanism": mechanism,
@@ -71,13 +74,15 @@ class Broker(Server):
         return config
 
     def _make_keystore(self) -> Path:
-        key = self.directory / "keystore.pem"
+        key = self.directory / "key.pem"
         request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"]
         names = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"]
         run_tool(*request, *names, "-keyout", key, "-out", self.certificate)
         self.certificate.chmod(0o644)
-        key.write_text(key.read_text() + self.certificate.read_text())
-        return key
+        key.chmod(0o644)  # PostgreSQL runs as another user, and presents the same certificate
+        keystore = self.directory / "keystore.pem"
+        keystore.write_text(key.read_text() + self.certificate.read_text())
+        return keystore
 
     def _security_settings(self) -> dict[str, object]:
         plain = f'{SECURITY}.plain.PlainLoginModule required user_{USER}="{self.password}";'
@@ -86,6 +91,9 @@ class Broker(Server):
         return {
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": self._make_keystore(),
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": self.certificate,
+            "listener.name.ssl.ssl.client.auth": "required",
             "sasl.enabled.mechanisms": ",".join(modules),
             **{
                 f"listener.name.{listener}.{mechanism.lower()}.sasl.jaas.config": module
