@@ -174,10 +174,12 @@ class Stream:
     def maintain(self) -> None:
         """Ask for maintenance, and wait until it has nothing more to do."""
         self.call("maintain")
-        status = wait_until(
-            lambda: (now := self.status())["maintenance"] in ("IDLE", "FAILING") and now,
-            "maintenance to end",
-        )
+
+        def ended() -> Row | None:
+            status = self.status()
+            return status if status["maintenance"] in ("IDLE", "FAILING") else None
+
+        status = wait_until(ended, "maintenance to end")
         if status["maintenance_error"]:
             raise RuntimeError(status["maintenance_error"])
 
