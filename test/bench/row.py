@@ -1,6 +1,6 @@
 """A row of the benchmark: what one run measures, and the targets set for those figures."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Literal
@@ -49,7 +49,7 @@ class Row:
     title: str
     run: Callable[[Workbench], Figures]
     """Measures once, and raises if the result is not what was put in."""
-    targets: list[Target | Limit]
+    targets: Sequence[Target | Limit]
 
     def report(self, samples: Samples) -> str:
         lines = [f"{'':<32}{'median':>12}{'least':>12}{'most':>12}"]
