@@ -7,7 +7,6 @@ import pytest
 
 from harness import duckdb_connection
 from harness.database import CATALOG, NAMESPACE
-from harness.readers import read_delta
 from servers import unity
 from store_driver import temporary_keys
 
@@ -71,25 +70,23 @@ class Unity:
         return Path(self.table(stream)["metadata"]["location"].removeprefix("file://"))
 
     def read(self, stream, where):
-        """By delta-rs, or for a managed table by Delta Kernel, told what the catalog says."""
-        table = self.table(stream)
-        if not self.is_managed:
-            return read_delta(table["metadata"]["location"], where)
         with duckdb_connection("delta") as connection:
-            return read_managed(connection, table, where)
+            return read_by_kernel(connection, self.table(stream), where)
 
 
-def read_managed(connection, table, where=None):
+def read_by_kernel(connection, table, where=None):
+    """By Delta Kernel in DuckDB, which is told what the catalog says of a managed table."""
     location = table["metadata"]["location"]
+    options = "TYPE delta"
+    if table["metadata"]["table-type"] == "MANAGED":
+        options += f", MAX_CATALOG_VERSION {table['latest-table-version']}"
     tail = [
         {
             "file_name": f"{location}/_delta_log/_staged_commits/{commit['file-name']}",
             "timestamp": commit["timestamp"],
             "file_size": commit["file-size"],
         }
-        for commit in reversed(table.get("commits", []))
+        for commit in table.get("commits", [])
     ]
-    options = f"TYPE delta, MAX_CATALOG_VERSION {table['latest-table-version']}"
-    options += f", LOG_TAIL {tail}" if tail else ""
-    connection.execute(f"ATTACH '{location}' AS t ({options})")
+    connection.execute(f"ATTACH '{location}' AS t ({options}{f', LOG_TAIL {tail}' if tail else ''})")
     return connection.execute(f"FROM t WHERE {where or 'true'}").to_arrow_table()

@@ -47,7 +47,11 @@ MEMBERS_OF_TYPES = {
 class RefusalError(Exception):
     def __init__(self, code: int, kind: str, message: str) -> None:
         self.code = code
-        self.body = {"error": {"code": code, "type": f"{kind}Exception", "message": message}}
+        self.body: Json = {"error": {"code": code, "type": f"{kind}Exception", "message": message}}
+        if kind.startswith("NoSuch"):
+            # The real server does so when authorization is on, whatever its specification says.
+            error_code = f"{kind.removeprefix('NoSuch').upper()}_NOT_FOUND"
+            self.body = {"error_code": error_code, "message": message}
 
 
 def require(condition: object, message: str) -> None:
@@ -299,6 +303,8 @@ def updated(old: Table, request: Json) -> Table:
     table = copy.deepcopy(old)
     for update in actions.values():
         table.apply(update)
+    if "add-commit" in actions and table.metadata["etag"] != old.metadata["etag"]:
+        table.metadata["last-commit-version"] = table.latest
     table.check()
     return table
 

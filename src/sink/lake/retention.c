@@ -41,8 +41,8 @@ parse_span(const char *text, int64_t *milliseconds)
 		   *milliseconds <= MAX_SPAN_MS;
 }
 
-static bool
-sets_retention(const UrsaPolicy *policy)
+bool
+lake_sets_retention(const UrsaPolicy *policy)
 {
 	return policy->snapshot_retention_ms.is_set || policy->max_snapshots.is_set ||
 		   policy->row_retention_ms.is_set;
@@ -54,9 +54,9 @@ lake_retention(LakeTable *table, const UrsaResolved *resolved)
 	const UrsaPolicy *policy = resolved->policy;
 	const char *wanted = lake_setting(table, resolved, LAKE_MAINTENANCE_PROPERTY);
 	LakeRetention retention = {
-		.enabled = wanted != NULL
-					   ? strcasecmp(wanted, "true") == 0
-					   : table->schema == NULL || table->state.is_ours || sets_retention(policy),
+		.enabled = wanted != NULL ? strcasecmp(wanted, "true") == 0
+								  : table->schema == NULL || table->state.is_ours ||
+										lake_sets_retention(policy),
 		.snapshot_ms = DEFAULT_SNAPSHOT_MS,
 		.max_snapshots = DEFAULT_MAX_SNAPSHOTS,
 	};
@@ -144,7 +144,7 @@ lake_validate(const UrsaResolved *resolved, UrsaStatus *status)
 		return lake_invalid(status, "Give a number of milliseconds, such as \"3600000\".",
 							"table property \"%s\" cannot be \"%s\"", LAKE_FILE_GRACE_PROPERTY,
 							grace);
-	if (is_off && sets_retention(policy))
+	if (is_off && lake_sets_retention(policy))
 		return lake_invalid(status, "Remove one of the two.",
 							"table.retention cannot be applied while \"%s\" is false",
 							LAKE_MAINTENANCE_PROPERTY);

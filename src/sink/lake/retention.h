@@ -43,4 +43,7 @@ extern bool lake_validate_row_retention(const UrsaResolved *resolved, UrsaStatus
 /* For a factory's validate: checks what the policy asks of sink/lake. */
 extern bool lake_validate(const UrsaResolved *resolved, UrsaStatus *status);
 
+/* Whether a policy has any field of table.retention. */
+extern bool lake_sets_retention(const UrsaPolicy *policy);
+
 #endif /* URSA_SINK_LAKE_RETENTION_H */

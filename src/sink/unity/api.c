@@ -135,10 +135,12 @@ unity_fail_malformed(const UnityApi *api, const char *action, UrsaStatus *status
 					 status);
 }
 
+/* The server's check of rights comes first, and answers in the general API's terms. */
 static bool
-error_is(const RestReply *reply, const char *type)
+error_is(const RestReply *reply, const char *type, const char *general_code)
 {
-	return document_member_is(document_object(reply->body, "error"), "type", type);
+	return document_member_is(document_object(reply->body, "error"), "type", type) ||
+		   document_member_is(reply->body, "error_code", general_code);
 }
 
 bool
@@ -156,7 +158,7 @@ unity_configure(UnityApi *api, UrsaStatus *status)
 		api->client.configuration = take_object(api, &reply, "give its configuration", status);
 		return api->client.configuration != NULL;
 	}
-	if (error_is(&reply, "NoSuchCatalogException"))
+	if (error_is(&reply, "NoSuchCatalogException", "CATALOG_NOT_FOUND"))
 		lake_invalid(status, "Create it there, or correct the connection's \"catalog\".",
 					 "Unity Catalog has no catalog \"%s\"", catalog_name(api));
 	else
@@ -171,7 +173,8 @@ unity_configure(UnityApi *api, UrsaStatus *status)
 bool
 unity_is_missing(const RestReply *reply)
 {
-	return error_is(reply, "NoSuchTableException") || error_is(reply, "NoSuchSchemaException");
+	return error_is(reply, "NoSuchTableException", "TABLE_NOT_FOUND") ||
+		   error_is(reply, "NoSuchSchemaException", "SCHEMA_NOT_FOUND");
 }
 
 bool

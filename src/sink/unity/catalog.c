@@ -14,6 +14,7 @@
 #include "sink/delta/directory.h"
 #include "sink/lake/errors.h"
 #include "sink/lake/location.h"
+#include "sink/lake/retention.h"
 #include "sink/unity/describe.h"
 #include "sink/unity/managed.h"
 
@@ -86,6 +87,16 @@ hold_table(UnityCatalog *self, json_object *table, UrsaStatus *status)
 		   (!self->delta.is_managed || unity_note_commits(self, status));
 }
 
+/* Whoever has asked that rows or history go must not believe that they do. */
+static bool
+check_policy(const UnityCatalog *self, UrsaStatus *status)
+{
+	return !self->delta.is_managed || !lake_sets_retention(self->policy) ||
+		   lake_unsupported(status, "Remove table.retention, or use an external table.",
+							"cannot apply table.retention to \"%s\", which its catalog manages",
+							self->api.names.table);
+}
+
 static bool
 load(DeltaCatalog *catalog, UrsaStatus *status)
 {
@@ -99,9 +110,9 @@ load(DeltaCatalog *catalog, UrsaStatus *status)
 	{
 		if (self->table != NULL || self->place == NULL)
 			forget_table(self);
-		return true;
+		return check_policy(self, status);
 	}
-	ok = hold_table(self, table, status);
+	ok = hold_table(self, table, status) && check_policy(self, status);
 	json_object_put(table);
 	if (ok && catalog->is_managed)
 		unity_try_publishing(self);
@@ -374,6 +385,7 @@ unity_catalog_open(const UrsaRuntime *runtime, const UrsaResolved *resolved, Urs
 				  .follow = follow,
 				  .close = close_catalog},
 		.runtime = runtime,
+		.policy = resolved->policy,
 	};
 	arena_init(&self->arena, runtime->allocator);
 	if (rest_client_open(&self->api.client, &unity_rest_api, runtime, resolved->catalog->connection,
