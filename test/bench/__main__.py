@@ -5,7 +5,19 @@ import os
 import platform
 import sys
 
-from bench import append, clickhouse, delta, drain, formats, growth, kafka, mirror, parquet, upsert
+from bench import (
+    append,
+    clickhouse,
+    delta,
+    drain,
+    formats,
+    growth,
+    kafka,
+    mirror,
+    parquet,
+    unity,
+    upsert,
+)
 from bench.row import Row, Samples
 from bench.workbench import Workbench
 from harness import Cluster, Session, staged_install
@@ -16,6 +28,7 @@ ROWS = {
     for row in [
         *drain.ROWS,
         *delta.ROWS,
+        *unity.ROWS,
         *formats.ROWS,
         *clickhouse.ROWS,
         *growth.ROWS,

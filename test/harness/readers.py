@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.resources import files
+from typing import Any
 from urllib.parse import urlencode
 
 import duckdb
@@ -62,3 +63,25 @@ def duckdb_connection(*extensions: str) -> duckdb.DuckDBPyConnection:
         connection.load_extension(str(wheel / f"{name}.duckdb_extension"))
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     return connection
+
+
+def read_unity_table(
+    connection: duckdb.DuckDBPyConnection, table: Mapping[str, Any], where: str | None = None
+) -> pyarrow.Table:
+    """A table as Unity Catalog has loaded it, by Delta Kernel in DuckDB's delta extension."""
+    location = table["metadata"]["location"]
+    options = "TYPE delta"
+    if table["metadata"]["table-type"] == "MANAGED":
+        options += f", MAX_CATALOG_VERSION {table['latest-table-version']}"
+    tail = [
+        {
+            "file_name": f"{location}/_delta_log/_staged_commits/{commit['file-name']}",
+            "timestamp": commit["timestamp"],
+            "file_size": commit["file-size"],
+        }
+        for commit in table.get("commits", [])
+    ]
+    connection.execute(
+        f"ATTACH '{location}' AS t ({options}{f', LOG_TAIL {tail}' if tail else ''})"
+    )
+    return connection.execute(f"FROM t WHERE {where or 'true'}").to_arrow_table()

@@ -7,6 +7,7 @@ import pytest
 
 from harness import duckdb_connection
 from harness.database import CATALOG, NAMESPACE
+from harness.readers import read_unity_table
 from servers import unity
 from store_driver import temporary_keys
 
@@ -71,22 +72,4 @@ class Unity:
 
     def read(self, stream, where):
         with duckdb_connection("delta") as connection:
-            return read_by_kernel(connection, self.table(stream), where)
-
-
-def read_by_kernel(connection, table, where=None):
-    """By Delta Kernel in DuckDB, which is told what the catalog says of a managed table."""
-    location = table["metadata"]["location"]
-    options = "TYPE delta"
-    if table["metadata"]["table-type"] == "MANAGED":
-        options += f", MAX_CATALOG_VERSION {table['latest-table-version']}"
-    tail = [
-        {
-            "file_name": f"{location}/_delta_log/_staged_commits/{commit['file-name']}",
-            "timestamp": commit["timestamp"],
-            "file_size": commit["file-size"],
-        }
-        for commit in table.get("commits", [])
-    ]
-    connection.execute(f"ATTACH '{location}' AS t ({options}{f', LOG_TAIL {tail}' if tail else ''})")
-    return connection.execute(f"FROM t WHERE {where or 'true'}").to_arrow_table()
+            return read_unity_table(connection, self.table(stream), where)

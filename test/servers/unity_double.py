@@ -104,6 +104,22 @@ class Table:
         ratified = {"commits": self.commits[::-1], "latest-table-version": self.latest}
         return {"metadata": self.metadata} | (ratified if self.is_managed else {})
 
+    def info(self, name: str) -> Json:
+        """As the general API lists it, for columns of primitive types."""
+        columns = [
+            {"name": column["name"], "position": position, "type_text": column["type"]}
+            for position, column in enumerate(self.metadata["columns"]["fields"])
+        ]
+        return {
+            "name": name,
+            "table_id": self.metadata["table-uuid"],
+            "table_type": self.metadata["table-type"],
+            "data_source_format": "DELTA",
+            "storage_location": self.metadata["location"],
+            "properties": self.metadata["properties"],
+            "columns": columns,
+        }
+
     def add_commit(self, commit: Json) -> None:
         require(self.is_managed and commit["version"] <= self.latest + 1, "not the next version")
         if commit["version"] <= self.latest:
@@ -191,6 +207,12 @@ class Double:
                     raise RefusalError(409, "AlreadyExists", "the schema exists")
                 self.schemas[arguments["catalog_name"], arguments["name"]] = {}
                 return arguments
+            case ["GET", "schemas"]:
+                names = [key for key in self.schemas if key[0] == arguments["catalog_name"]]
+                return {"schemas": [{"catalog_name": key[0], "name": key[1]} for key in names]}
+            case ["GET", "tables"]:
+                tables = self.schema(arguments["catalog_name"], arguments["schema_name"])
+                return {"tables": [arguments | t.info(name) for name, t in tables.items()]}
             case ["GET", "schemas", full_name]:
                 catalog, name = full_name.split(".")
                 self.schema(catalog, name)
