@@ -20,7 +20,7 @@
 #define PROTOCOL "{'protocol':{'minReaderVersion':1,'minWriterVersion':2}}\n"
 #define METADATA_OF(fields)                                                                        \
 	"{'metaData':{'id':'t','schemaString':'{\\'type\\':\\'struct\\',\\'fields\\':[" fields "]}'}}" \
-																						   "\n"
+	"\n"
 #define METADATA METADATA_OF("")
 
 typedef struct Bench
