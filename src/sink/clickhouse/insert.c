@@ -21,7 +21,7 @@
 #include "sink/clickhouse/sql.h"
 
 /* The server compresses the rows again, so this need only be cheap. */
-#define ZSTD_LEVEL 1
+#define ZSTD_LEVEL (-3)
 
 /* Some rows of a batch that go into one block. */
 typedef struct Block
