@@ -63,7 +63,8 @@ static void
 pack_bytes(ByteBuffer *out, UrsaBytes value)
 {
 	buffer_append_varint(out, value.data != NULL ? value.size + 1 : 0);
-	buffer_append(out, value.data, value.size);
+	if (value.data != NULL)
+		buffer_append(out, value.data, value.size);
 }
 
 static void
