@@ -60,11 +60,18 @@ def test_a_fraction_in_the_same_commit_makes_a_double(db):
 
 
 def test_a_fraction_is_never_cut_to_fit_a_long(db):
-    stream = db.stream()
+    stream = db.stream(policy={"evolution": {"widenType": False}})
     deliver(stream, '{"i":0,"v":1}')
     deliver(stream, '{"i":1,"v":1.5}', '{"i":2,"v":[1]}', '{"i":3,"v":2.0}', dead_letters=2)
     assert (type_of(stream, "v"), values(stream)) == ("long", [1, 2])
     assert [each["record_offset"] for each in stream.dead_letters()] == [1, 2]
+
+
+def test_a_long_becomes_a_double_for_a_later_fraction(db):
+    stream = db.stream()
+    deliver(stream, '{"i":0,"v":1}')
+    deliver(stream, '{"i":1,"v":1.5}', '{"i":2,"v":[1]}', dead_letters=1)
+    assert (type_of(stream, "v"), values(stream)) == ("double", [1.0, 1.5])
 
 
 def test_an_integer_fits_a_double(db, send):
