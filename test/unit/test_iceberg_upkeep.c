@@ -87,7 +87,7 @@ cut_table(RigStream *stream, int64_t row, int removed_count)
 						 .deletions = &deletion,
 						 .deletion_count = row >= 0};
 	LakePlan plan;
-	int count;
+	int count = 0;
 	bool ok;
 
 	if (table == NULL)
@@ -173,7 +173,7 @@ a_damaged_vector_is_refused(void **state)
 	const LakeFile *files;
 	const IcebergLiveFile *vector;
 	FILE *file;
-	int count;
+	int count = 0;
 
 	rig_stream(*state, &stream, 1);
 	stream.policy.table_properties = (UrsaMap){&version, 1};
@@ -199,7 +199,7 @@ bounds_survive_a_merge_and_a_promotion(void **state)
 	RigStream stream;
 	LakeTable *table;
 	const LakeFile *files;
-	int count;
+	int count = 0;
 
 	rig_stream(*state, &stream, 1);
 	for (int i = 0; i < 70; i++)
