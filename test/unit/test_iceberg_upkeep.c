@@ -232,7 +232,7 @@ files_outlast_their_snapshot_until_the_grace_has_passed(void **state)
 {
 	Rig *rig = *state;
 	RigStream stream;
-	int64_t again_ms;
+	int64_t again_ms = 0;
 
 	rig_stream(rig, &stream, 1);
 	stream.policy.max_snapshots = (UrsaOptionalInt){true, 1};
@@ -283,7 +283,7 @@ static void
 a_file_waits_for_the_last_snapshot_that_had_it(void **state)
 {
 	RigStream stream;
-	int64_t again_ms;
+	int64_t again_ms = 0;
 
 	rig_stream(*state, &stream, 1);
 	stream.policy.max_snapshots = (UrsaOptionalInt){true, 1};
@@ -305,7 +305,7 @@ a_restored_backup_deletes_nothing(void **state)
 	RigStream stream;
 	LakeTable *table;
 	int64_t deleted;
-	int64_t again_ms;
+	int64_t again_ms = 0;
 
 	rig_stream(rig, &stream, 1);
 	stream.policy.max_snapshots = (UrsaOptionalInt){true, 1};
@@ -328,7 +328,7 @@ a_cleanup_that_crashed_before_the_swap_is_not_foreign(void **state)
 {
 	Rig *rig = *state;
 	RigStream stream;
-	int64_t again_ms;
+	int64_t again_ms = 0;
 
 	rig_stream(rig, &stream, 1);
 	append_files(&stream, 3, 1);
@@ -462,7 +462,7 @@ running_out_of_memory_anywhere_deletes_no_live_file(void **state)
 	for (int step = 0; step < 4; step++)
 	{
 		long fail_at = 0;
-		int64_t again_ms;
+		int64_t again_ms = 0;
 		bool ok;
 
 		properties[1].value = step < 2 ? "2" : "3";
