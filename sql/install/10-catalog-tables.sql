@@ -43,13 +43,15 @@ CREATE TABLE _namespaces (
 CREATE TABLE _streams (
     id serial PRIMARY KEY,
     uuid uuid NOT NULL,
-    namespace_id int NOT NULL,
+    namespace_id int,                       -- NULL for an archive; see _archive_id
     name text NOT NULL,
     options jsonb NOT NULL,
     properties jsonb NOT NULL,
     policy jsonb,
     policy_by_admin boolean NOT NULL DEFAULT false,
     registry_by_admin boolean NOT NULL DEFAULT false,
+    archive_by_admin boolean NOT NULL DEFAULT false,
+    archive_of int UNIQUE,
     created_at timestamptz NOT NULL DEFAULT now(),
     UNIQUE (namespace_id, name)
 );
@@ -61,6 +63,7 @@ CREATE TABLE _bindings (
     problem jsonb,                          -- why the policy cannot be applied
     deliverable boolean NOT NULL DEFAULT false,
     paused boolean NOT NULL DEFAULT false,
+    destinations int[] NOT NULL DEFAULT '{}',   -- itself for its table, its archive, or both
     -- The table that progress refers to.  It outlasts a time without a policy.
     catalog text,
     table_namespace text,

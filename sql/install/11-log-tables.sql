@@ -57,6 +57,12 @@ CREATE TABLE _lanes (
     earliest_position bigint NOT NULL DEFAULT 0,
     end_position bigint NOT NULL DEFAULT 0,
     marker_attempt uuid,                    -- whose marker the table should hold
+    sought_time timestamptz,                -- a time that is yet to be found in the archive,
+    sought_offset bigint,                   -- and where the source has it
+    -- These three are for the lanes of an archive.
+    log_id int,                             -- the stream whose log it reads
+    archived_from bigint,
+    archived_to bigint,
     -- The rest is for Kafka, where an end_offset of -1 is that of a partition that is gone.
     assigned boolean NOT NULL DEFAULT true, -- to this server
     waiting_since timestamptz,              -- no undelivered record is older

@@ -17,6 +17,7 @@ CREATE TABLE _deliveries (
     retry_at timestamptz,
     served_at timestamptz,
     attempt_id uuid,                        -- the attempt that a worker has not ended
+    is_led boolean NOT NULL DEFAULT false,  -- see _lead_archive
     failures int NOT NULL DEFAULT 0,        -- these four count since the last commit
     restarts int NOT NULL DEFAULT 0,
     interruptions int NOT NULL DEFAULT 0,

@@ -38,6 +38,10 @@ CREATE FUNCTION _read_kafka(connection jsonb, topic text, partition int, from_of
     RETURNS TABLE (record_offset bigint, event_time timestamptz, key bytea, value bytea, headers bytea)
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_read_kafka';
 
+CREATE FUNCTION _read_archive(job jsonb, partition int, from_offset bigint, end_offset bigint, max_records int)
+    RETURNS TABLE (record_offset bigint, event_time timestamptz, key bytea, value bytea, headers bytea)
+    STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_read_archive';
+
 CREATE FUNCTION _headers(stored bytea) RETURNS jsonb
     STABLE STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_headers';
 CREATE FUNCTION _log_read(stream_id int, partition int, from_offset bigint, end_offset bigint)

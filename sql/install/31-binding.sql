@@ -40,7 +40,9 @@ BEGIN
         WHERE _is_connection_key(resolution ->> 'type', key);
     END IF;
     RETURN jsonb_build_object(
-        'stream', _stream_document(s), 'table', resolution -> 'table', 'policy', resolution -> 'policy',
+        'stream', (SELECT _stream_document(x) || jsonb_build_object('id', s.uuid)
+                   FROM _streams x WHERE id = coalesce(s.archive_of, s.id)),
+        'table', resolution -> 'table', 'policy', resolution -> 'policy',
         'catalog', jsonb_build_object(
             'name', resolution -> 'catalog', 'type', resolution -> 'type', 'properties', c.properties,
             'connection', c.connection || (resolution #> '{policy,connectionOverrides}')));
@@ -184,6 +186,7 @@ BEGIN
         trouble := (SELECT error FROM _deliveries JOIN _topics USING (stream_id) WHERE stream_id = b.stream_id AND replaced);
     ELSE
         PERFORM _move(b.stream_id, '{"position": "EARLIEST"}' || new_start);
+        PERFORM _reach_back(b.stream_id, '{"position": "EARLIEST"}' || new_start);
         trouble := _gap_problem(b.stream_id);
     END IF;
     UPDATE _deliveries
@@ -204,6 +207,7 @@ DECLARE
     options jsonb := jsonb_strip_nulls(s.options);
     r jsonb := '{}';
     trouble jsonb;
+    archive_trouble jsonb;
     hint text;
     framework jsonb;
     has_table boolean := false;
@@ -245,7 +249,8 @@ BEGIN
                OR EXISTS (SELECT FROM _maintenance WHERE stream_id = s.id AND error IS NOT NULL));
     END IF;
     PERFORM _schedule(ARRAY[s.id]);
-    RETURN nullif(trouble, b.problem);
+    archive_trouble := _bind_archive(s, r, has_table OR trouble IS NOT NULL);
+    RETURN coalesce(nullif(trouble, b.problem), archive_trouble);
 END
 $$;
 
@@ -257,7 +262,7 @@ DECLARE
     trouble jsonb;
     reported jsonb[] := '{}';
 BEGIN
-    FOR s IN SELECT * FROM _streams WHERE id = ANY (ids) ORDER BY id LOOP
+    FOR s IN SELECT * FROM _streams WHERE id = ANY (ids) AND archive_of IS NULL ORDER BY id LOOP
         trouble := _bind(s);
         IF trouble IS NOT NULL AND trouble <> ALL (reported) THEN
             reported := reported || trouble;
@@ -287,7 +292,8 @@ BEGIN
         SELECT s.id
         FROM _streams s JOIN _namespaces n ON n.id = s.namespace_id JOIN _bindings b ON b.stream_id = s.id
         WHERE catalog_name IN (s.policy ->> 'catalogRef', n.policy ->> 'catalogRef',
-                               b.resolution ->> 'catalog')));
+                               b.resolution ->> 'catalog', s.options #>> '{archive,catalog}',
+                               (SELECT catalog FROM _bindings WHERE stream_id = _archive_id(s.id)))));
 END
 $$;
 

@@ -43,7 +43,6 @@ CREATE FUNCTION _check_stream(s _streams, old _streams) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     options jsonb := jsonb_strip_nulls(s.options);
-    unsupported text;
 BEGIN
     PERFORM _check_document('stream options', s.options, _stream_options_shape());
     PERFORM _check_document('stream properties', s.properties, '{"*": "string"}');
@@ -53,13 +52,8 @@ BEGIN
                        'invalid stream options: $.partitions must be between 1 and 1024',
                        'Correct the value, or leave it out.');
     END IF;
-    unsupported := CASE WHEN options ? 'archive' THEN 'an archive' END;
-    IF unsupported IS NOT NULL THEN
-        PERFORM _raise('feature_not_supported',
-                       format('this version of ursa_mat cannot give a stream %s', unsupported),
-                       'Leave the option out.');
-    END IF;
     PERFORM _check_source(s, old);
+    PERFORM _check_archive_option(s, old);
     PERFORM _check_stream_registry(s, _registry_cluster(old.options));
     PERFORM _check_encoding(jsonb_build_object('stream', _stream_document(s)));
 END
@@ -97,7 +91,7 @@ CREATE FUNCTION _set_up_stream(s _streams, by_admin boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE _installation SET in_use = true WHERE NOT in_use;
-    UPDATE _streams SET registry_by_admin = by_admin WHERE id = s.id AND registry_by_admin <> by_admin;
+    UPDATE _streams SET registry_by_admin = by_admin, archive_by_admin = by_admin WHERE id = s.id;
     INSERT INTO _bindings (stream_id) VALUES (s.id);
     INSERT INTO _deliveries (stream_id, home) SELECT s.id, home FROM _home;
     PERFORM _add_lanes(s);
@@ -176,7 +170,7 @@ BEGIN
     PERFORM _lock_out_appends(s.id);
     PERFORM _lock_delivery(s.id);
 
-    undelivered := (SELECT coalesce(sum(records), 0) FROM _backlog WHERE stream_id = s.id)
+    undelivered := (SELECT coalesce(sum(records), 0) FROM _undelivered WHERE stream_id = s.id)
                  + (SELECT coalesce(sum(records), 0) FROM _log_pending WHERE stream_id = s.id);
     IF undelivered > 0 AND force IS NOT TRUE THEN
         PERFORM _raise('object_not_in_prerequisite_state',
@@ -184,6 +178,7 @@ BEGIN
                        'Deliver them with ursa_mat.flush(), or pass force => true to discard them.');
     END IF;
 
+    PERFORM _drop_archive(s.id);
     DELETE FROM _streams WHERE id = s.id;
     PERFORM _bind_streams(_streams_feeding(s));
     PERFORM _announce_drop(s.uuid);

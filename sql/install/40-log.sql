@@ -32,7 +32,7 @@ BEGIN
           FROM indexed GROUP BY 1, 2) i
     WHERE (l.stream_id, l.lane) = (i.stream_id, i.partition);
 
-    PERFORM _schedule(streams);
+    PERFORM _schedule(streams), _extend_archives(streams);
 END
 $$;
 
@@ -93,7 +93,7 @@ CREATE FUNCTION _pending_bytes(stream_id int) RETURNS bigint
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_pending_bytes';
 
 CREATE FUNCTION _undelivered_bytes(stream int) RETURNS bigint STABLE
-RETURN (SELECT coalesce(sum(bytes), 0) FROM _backlog WHERE stream_id = stream) + _pending_bytes(stream);
+RETURN (SELECT coalesce(sum(bytes), 0) FROM _undelivered WHERE stream_id = stream) + _pending_bytes(stream);
 
 CREATE FUNCTION _lane(s _streams, partition int) RETURNS _lanes
 LANGUAGE plpgsql AS $$
@@ -114,11 +114,25 @@ RETURNS TABLE (record_offset bigint, event_time timestamptz, key bytea, value by
 LANGUAGE plpgsql AS $$
 DECLARE
     s _streams := _stream(namespace, stream);
+    archived record;
+    returned int;
     l _lanes;
 BEGIN
     IF (from_offset >= 0 AND max_records >= 0) IS NOT TRUE THEN
         PERFORM _raise('invalid_parameter_value', 'from_offset and max_records must be 0 or more',
                        'Leave them out to read the first 100 records.');
+    END IF;
+
+    SELECT * INTO archived FROM _archived_range(s.id, partition, from_offset);
+    IF archived.first IS NOT NULL THEN
+        RETURN QUERY SELECT r.record_offset, r.event_time, r.key, r.value, _headers(r.headers)
+                     FROM _read_archive(_archive_job(s.id), partition, archived.first, archived.stop, max_records) r;
+        GET DIAGNOSTICS returned = ROW_COUNT;
+        IF returned = max_records THEN
+            RETURN;
+        END IF;
+        from_offset := archived.stop;
+        max_records := max_records - returned;
     END IF;
 
     IF EXISTS (SELECT FROM _topics WHERE stream_id = s.id) THEN
@@ -150,16 +164,18 @@ LANGUAGE plpgsql AS $$
 DECLARE
     l _lanes;
     excess numeric := (SELECT sum(end_position - earliest_position) FROM _lanes WHERE stream_id = stream)
-                      - (SELECT coalesce(sum(bytes), 0) FROM _backlog WHERE stream_id = stream);
+                      - (SELECT coalesce(sum(bytes), 0) FROM _undelivered WHERE stream_id = stream);
     share numeric := CASE WHEN excess > keep_bytes THEN 1 - keep_bytes / excess ELSE 0 END;
     kept record;
     freed bigint := 0;
 BEGIN
-    FOR l IN SELECT * FROM _lanes
-             WHERE stream_id = stream AND lane >= 0 AND committed_offset > earliest_offset LOOP
+    FOR l IN SELECT * FROM _lanes WHERE stream_id = stream AND lane >= 0 LOOP
+        l.committed_offset := _delivered_offset(l);
+        CONTINUE WHEN l.committed_offset <= l.earliest_offset;
+
         -- Each partition gives up the same share of what it has delivered.
         excess := share * (l.end_position - l.earliest_position
-                           - coalesce((SELECT bytes FROM _backlog WHERE (stream_id, lane) = (stream, l.lane)), 0));
+                           - coalesce((SELECT bytes FROM _undelivered WHERE (stream_id, lane) = (stream, l.lane)), 0));
         SELECT coalesce(min(first_offset), l.end_offset) AS first_offset,
                coalesce(min(first_position), l.end_position) AS first_position
         INTO kept
@@ -192,12 +208,13 @@ BEGIN
         FROM _bindings x JOIN _deliveries d USING (stream_id) NATURAL JOIN _home,
             LATERAL (SELECT min(oldest.appended_at) AS oldest,
                             sum(l.end_position - l.earliest_position - coalesce(k.bytes, 0)) AS bytes
-                     FROM _lanes l LEFT JOIN _backlog k USING (stream_id, lane),
+                     FROM _lanes l JOIN _slowest slowest USING (stream_id, lane)
+                     LEFT JOIN _backlog k ON (k.stream_id, k.lane) = (slowest.destination, l.lane),
                          LATERAL (SELECT * FROM _log_index i
                                   WHERE (i.stream_id, i.partition) = (l.stream_id, l.lane)
                                     AND i.end_offset > l.earliest_offset
                                   ORDER BY i.end_offset LIMIT 1) oldest
-                     WHERE l.stream_id = x.stream_id AND oldest.end_offset <= l.committed_offset) delivered
+                     WHERE l.stream_id = x.stream_id AND oldest.end_offset <= slowest.committed_offset) delivered
         WHERE delivered.oldest <= now() - x.retention
            OR delivered.bytes > least(x.retention_bytes, x.max_log_bytes)
         FOR NO KEY UPDATE OF d SKIP LOCKED

@@ -5,7 +5,7 @@
 
 -- The streams that surveys are for, less those that are waiting for an operator.
 CREATE VIEW _surveyed AS
-SELECT t.*, d.epoch, b.commit_interval, b.catalog IS NOT NULL AS has_table,
+SELECT t.*, d.epoch, b.commit_interval, b.catalog IS NOT NULL AND NOT b.resolution ? 'retired' AS has_table,
        b.deliverable AND NOT (d.paused OR d.suspended OR b.paused) AS is_running
 FROM _topics t JOIN _bindings b USING (stream_id) JOIN _deliveries d USING (stream_id) NATURAL JOIN _home
 WHERE NOT t.replaced AND b.problem IS NULL;
@@ -173,6 +173,7 @@ BEGIN
             SET committed_offset = o.value::bigint, waiting_since = now(),
                 marker_attempt = CASE WHEN t.consumer_group IS NULL THEN marker_attempt END
             FROM jsonb_each(_target_offsets(t.start, seen)) o WHERE (l.stream_id, l.lane) = (stream, o.key::int);
+            PERFORM _reach_back(stream, '{"position": "EARLIEST"}' || t.start);
         END IF;
     END IF;
 

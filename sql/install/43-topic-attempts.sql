@@ -61,7 +61,7 @@ BEGIN
           AND NOT EXISTS (SELECT FROM _lanes WHERE stream_id = d.stream_id AND marker_attempt IS NOT NULL)
           AND (SELECT start FROM _bindings WHERE stream_id = d.stream_id) = '{"position": "EARLIEST"}' THEN
         -- A new table starts at the oldest record that there is by then.
-        UPDATE _lanes SET committed_offset = earliest_offset WHERE stream_id = d.stream_id AND lane >= 0;
+        UPDATE _lanes l SET committed_offset = _oldest_offset(l) WHERE stream_id = d.stream_id AND lane >= 0;
         DELETE FROM _tasks WHERE stream_id = d.stream_id;
     ELSE
         PERFORM _suspend(d.stream_id, gap || '{"code": "NO_SUCH_OFFSET"}');
@@ -94,11 +94,11 @@ BEGIN
         RETURN true;
     END IF;
 
-    FOR l IN SELECT * FROM _lanes WHERE stream_id = t.stream_id AND committed_offset < earliest_offset
+    FOR l IN SELECT * FROM _lanes x WHERE stream_id = t.stream_id AND committed_offset < _oldest_offset(x)
                                     AND (assigned OR marker_attempt IS NOT NULL) LOOP
         RAISE WARNING 'offsets % to % of partition % are missing from the table',
-            l.committed_offset, l.earliest_offset - 1, l.lane;
-        offsets := offsets || jsonb_build_object(l.lane, l.earliest_offset);
+            l.committed_offset, _oldest_offset(l) - 1, l.lane;
+        offsets := offsets || jsonb_build_object(l.lane, _oldest_offset(l));
     END LOOP;
     IF offsets <> '{}' THEN
         PERFORM _move(t.stream_id, jsonb_build_object('offsets', offsets));

@@ -8,7 +8,8 @@ BEGIN
     UPDATE _deliveries d
     SET due_at = (
         SELECT CASE WHEN count(*) = 0 OR d.paused OR d.suspended OR b.paused OR NOT b.deliverable THEN NULL
-                    WHEN bool_or(k.lane = -1) OR sum(k.records) FILTER (WHERE k.assigned) >= b.batch_size
+                    WHEN bool_or(k.lane = -1 OR k.is_forgotten AND k.assigned)
+                         OR sum(k.records) FILTER (WHERE k.assigned) >= b.batch_size
                          OR sum(k.bytes) FILTER (WHERE k.assigned) >= 67108864
                          OR EXISTS (SELECT FROM _tasks t WHERE t.stream_id = d.stream_id)
                     THEN now()
@@ -27,6 +28,7 @@ DECLARE
     records_left bigint := coalesce(b.batch_size, 2147483647);
     k _backlog;
     cut bigint;
+    record_bytes bigint;
 BEGIN
     IF EXISTS (SELECT FROM _topics WHERE stream_id = b.stream_id) THEN
         PERFORM _cut_topic_tasks(b.stream_id, records_left, bytes_left);
@@ -36,10 +38,14 @@ BEGIN
         cut := least(k.end_offset, k.committed_offset + records_left);
         IF k.lane = -1 THEN
             cut := least(cut, k.committed_offset + 100000);
+        ELSIF k.is_forgotten THEN
+            record_bytes := (SELECT end_position / end_offset + 1 FROM _lanes WHERE (stream_id, lane) = (k.stream_id, k.lane));
+            cut := least(cut, k.committed_offset + bytes_left / record_bytes + 1);
+            k.bytes := (cut - k.committed_offset) * record_bytes;
         ELSIF k.bytes > bytes_left THEN
             SELECT least(cut, i.end_offset) INTO cut
-            FROM _log_index i JOIN _lanes l ON (l.stream_id, l.lane) = (i.stream_id, i.partition)
-            WHERE (i.stream_id, i.partition) = (k.stream_id, k.lane) AND i.end_offset > k.committed_offset
+            FROM _log_index i JOIN _lanes l ON (coalesce(l.log_id, l.stream_id), l.lane) = (i.stream_id, i.partition)
+            WHERE (l.stream_id, l.lane) = (k.stream_id, k.lane) AND i.end_offset > k.committed_offset
               AND i.first_position + i.bytes >= l.end_position - k.bytes + bytes_left
             ORDER BY i.end_offset LIMIT 1;
         END IF;
@@ -82,7 +88,7 @@ BEGIN
     RETURN jsonb_build_object(
         'job', _job(s, b.resolution), 'streamId', s.id, 'epoch', d.epoch, 'tableId', d.table_id,
         'errorMode', _with_defaults(b.resolution -> 'policy') #> '{framework,errorHandling,mode}',
-        'receiptLane', receipt,
+        'receiptLane', receipt, 'archiveOf', s.archive_of,
         'markers', (SELECT jsonb_object_agg(lane, marker_attempt) FROM _lanes
                     WHERE stream_id = s.id AND marker_attempt IS NOT NULL AND lane = coalesce(receipt, lane)));
 END
@@ -127,12 +133,13 @@ BEGIN
     -- The delay counts only if this worker vanishes too.  It keeps a stream that
     -- gets its worker killed from restarting the server without a break.
     UPDATE _deliveries
-    SET attempt_id = a.id, served_at = clock_timestamp(),
+    SET attempt_id = a.id, is_led = false, served_at = clock_timestamp(),
         retry_at = CASE WHEN interruptions >= 5 THEN clock_timestamp() + _backoff(500, interruptions - 4) END
     WHERE stream_id = s.id;
 
     RETURN _attempt_basics(s, b, d, receipt) || jsonb_build_object(
         'id', a.id, 'tasks', (SELECT jsonb_agg(t ORDER BY lane) FROM _tasks t WHERE stream_id = s.id),
+        'archive', _archive_source(s.id), 'leadsArchive', _lead_archive(s.id),
         'source', _kafka_source(b), 'commits', d.commits, 'onlyLooks', a.ranges = '{}',
         'maxRetries', b.resolution #> '{policy,framework,commit,maxRetries}', 'failures', d.failures,
         'adopt', d.adopt IS NOT NULL, 'restarts', d.restarts,
@@ -154,13 +161,15 @@ DECLARE
 BEGIN
     FOR candidate IN
         SELECT x.stream_id, b.catalog, CASE WHEN x.attempt_id IS NOT NULL THEN x.served_at END AS opened_at,
-               greatest(CASE WHEN x.stream_id = ANY (flushing) THEN now() ELSE x.due_at END,
-                        x.retry_at, now()) AS ready_at
-        FROM _deliveries x NATURAL JOIN _home JOIN _bindings b USING (stream_id)
+               greatest(CASE WHEN coalesce(s.archive_of, s.id) = ANY (flushing) THEN now() ELSE x.due_at END,
+                        x.retry_at, now()) AS ready_at, x AS delivery, s.archive_of
+        FROM _deliveries x NATURAL JOIN _home JOIN _bindings b USING (stream_id) JOIN _streams s ON s.id = x.stream_id
         WHERE x.due_at IS NOT NULL AND x.stream_id <> ALL (ARRAY(SELECT stream_id FROM _pool() WHERE stream_id > 0))
           AND NOT EXISTS (SELECT FROM _topics t WHERE t.stream_id = x.stream_id AND t.problem IS NOT NULL)
         ORDER BY ready_at, x.served_at NULLS FIRST
     LOOP
+        CONTINUE WHEN candidate.archive_of IS NOT NULL AND candidate.ready_at <= now()
+                  AND _awaits_table(candidate.delivery, candidate.archive_of);
         IF attempt IS NOT NULL OR candidate.ready_at > now() THEN
             next_at := least(next_at, candidate.ready_at);
             EXIT;

@@ -80,7 +80,8 @@ BEGIN
         RETURN false;
     END IF;
 
-    INSERT INTO _table_owners VALUES (t.catalog, t.table_namespace, t.table_name, t.namespace_id)
+    INSERT INTO _table_owners SELECT t.catalog, t.table_namespace, t.table_name, t.namespace_id
+    WHERE t.namespace_id IS NOT NULL
     ON CONFLICT DO NOTHING;
     IF _ownership_problem(t.namespace_id, t.catalog, t.resolution -> 'table') IS NOT NULL THEN
         RETURN false;   -- the next claim says why
@@ -140,6 +141,7 @@ BEGIN
     -- An attempt on a table that we have left, or adopted since, may have landed
     -- there unseen.  It is forgotten and its files stay.
     IF same_table THEN
+        PERFORM _note_archived(a);
         WITH forgotten AS (
             DELETE FROM _attempts WHERE stream_id = a.stream_id AND epoch < d.table_epoch RETURNING id),
         beaten AS (

@@ -18,7 +18,7 @@ SELECT d.stream_id,
             ELSE coalesce(b.problem, CASE WHEN d.suspended THEN d.error END, t.problem, t.group_problem, d.error) END AS error,
        CASE WHEN d.paused THEN _problem('it is paused', 'Call ursa_mat.resume().')
             WHEN b.paused THEN _problem('its policy pauses it', 'Set framework.paused to false.')
-            WHEN b.resolution ->> 'type' = 'NONE'
+            WHEN b.resolution ->> 'type' = 'NONE' AND NOT b.deliverable
             THEN _problem('its catalog is of type NONE', 'Name a catalog that has tables in the policy.')
             WHEN NOT b.deliverable
             THEN _problem(b.resolution ->> 'reason',
@@ -26,11 +26,21 @@ SELECT d.stream_id,
                           'ursa_mat.explain() shows what applies.') END AS hold
 FROM _deliveries d JOIN _bindings b USING (stream_id) LEFT JOIN _topics t USING (stream_id), (TABLE _home LIMIT 1) h;
 
+-- The same for a stream as its users see it: the state of whichever destination is worse off.
+CREATE VIEW _stream_states AS
+SELECT b.stream_id, worse.*
+FROM _bindings b,
+     LATERAL (SELECT t.state, t.hold, x.deliverable,
+                     t.error || CASE WHEN t.stream_id = b.stream_id THEN '{}'
+                                     ELSE jsonb_build_object('message', 'archive: ' || (t.error ->> 'message')) END AS error
+              FROM _states t JOIN _bindings x USING (stream_id) WHERE t.stream_id = ANY (b.destinations)
+              ORDER BY array_position('{SUSPENDED,PAUSED,DEGRADED}', t.state), t.stream_id <> b.stream_id LIMIT 1) worse;
+
 CREATE FUNCTION _offset_at(l _lanes, moment timestamptz) RETURNS bigint
 BEGIN ATOMIC
     SELECT coalesce(min(r.record_offset), l.end_offset)
     FROM (SELECT * FROM _log_index
-          WHERE (stream_id, partition) = (l.stream_id, l.lane) AND max_event_time >= moment
+          WHERE (stream_id, partition) = (coalesce(l.log_id, l.stream_id), l.lane) AND max_event_time >= moment
           ORDER BY end_offset LIMIT 1) i,
          _log_read(i.stream_id, i.partition, i.first_offset, i.end_offset) r
     WHERE r.event_time >= moment;
@@ -44,6 +54,9 @@ BEGIN
     IF target - 'offsets' NOT IN ('{}', '{"position": "EARLIEST"}') THEN
         PERFORM _number_entries(ARRAY[stream]);
     END IF;
+    UPDATE _lanes SET sought_time = NULL, sought_offset = NULL
+    WHERE stream_id = stream AND sought_time IS NOT NULL
+      AND (jsonb_typeof(target -> 'offsets') IS DISTINCT FROM 'object' OR target ? 'position' OR target -> 'offsets' ? lane::text);
     UPDATE _lanes l
     SET committed_offset = coalesce(
         CASE WHEN jsonb_typeof(target -> 'offsets') = 'number' THEN (target -> 'offsets')::bigint
@@ -62,10 +75,10 @@ $$;
 CREATE FUNCTION _gap_problem(stream int) RETURNS jsonb STABLE
 BEGIN ATOMIC
     SELECT _problem(format('offsets %s to %s of partition %s are no longer in the %s',
-                           committed_offset, earliest_offset - 1, lane,
+                           committed_offset, _oldest_offset(l) - 1, lane,
                            CASE WHEN stream IN (SELECT stream_id FROM _topics) THEN 'topic' ELSE 'log' END),
                     'Call ursa_mat.resume() with {"accept": "loss"} to start at the oldest record.', '55000')
-    FROM _lanes WHERE stream_id = stream AND assigned AND committed_offset < earliest_offset ORDER BY lane LIMIT 1;
+    FROM _lanes l WHERE stream_id = stream AND assigned AND committed_offset < _oldest_offset(l) ORDER BY lane LIMIT 1;
 END;
 
 -- "duplicates" goes on from whichever of the table and PostgreSQL is behind, and
@@ -96,10 +109,10 @@ BEGIN
     WHERE (x.stream_id, x.lane, t.stream_id) = (stream, m.lane, stream) AND x.lane >= 0
       AND x.end_offset BETWEEN 0 AND m.next AND m.epoch >= d.epoch;
 
-    FOR l IN SELECT x.*, m.next, coalesce(m.next, 0) AS in_table
+    FOR l IN SELECT x.*, _oldest_offset(x) AS oldest_offset, m.next, coalesce(m.next, 0) AS in_table
              FROM _lanes x LEFT JOIN jsonb_to_recordset(markers) m(lane int, next bigint) USING (lane)
              WHERE stream_id = stream AND lane >= 0 ORDER BY lane LOOP
-        target := greatest(l.earliest_offset,
+        target := greatest(l.oldest_offset,
                            CASE WHEN answer = 'loss' THEN greatest(l.committed_offset, least(l.in_table, l.end_offset))
                                 WHEN replays_undone > 0 THEN 0
                                 ELSE least(l.committed_offset, l.in_table) END);
@@ -131,6 +144,10 @@ BEGIN
     ELSE
         PERFORM _move_to_markers(stream, answer, markers);
     END IF;
+    UPDATE _lanes l
+    SET archived_to = least(committed_offset, coalesce((SELECT m.next FROM jsonb_to_recordset(markers) m(lane int, next bigint)
+                                                        WHERE m.lane = l.lane), 0))
+    WHERE stream_id = stream AND archived_to IS NOT NULL;
     UPDATE _deliveries
     SET table_epoch = epoch, adopt = markers, accept = answer, disagreement = NULL, suspended = false, error = NULL
     WHERE stream_id = stream;
@@ -143,7 +160,45 @@ DECLARE
     s _streams := _stream(namespace, stream);
 BEGIN
     UPDATE _deliveries SET paused = true, due_at = NULL WHERE stream_id = s.id;
+    UPDATE _deliveries SET paused = true, due_at = NULL WHERE stream_id = _archive_id(s.id);
     PERFORM _announce_work();
+END
+$$;
+
+-- Resumes one of a stream's destinations.  Returns whether it had a use for the answer.
+CREATE FUNCTION _resume(stream int, destination int, answer text) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    d _deliveries := _lock_delivery(destination);
+    here text := (SELECT home FROM _home);
+    t _topics := (SELECT x FROM _topics x WHERE stream_id = destination);
+    answered boolean := answer IS NOT NULL;
+    trouble jsonb;
+BEGIN
+    IF t.stream_id IS NOT NULL AND (t.replaced OR d.disagreement IS NULL) AND _resume_topic(t, answer) THEN
+        UPDATE _deliveries SET accept = answer WHERE stream_id = destination AND home <> here;
+    ELSIF answer IS NOT NULL AND d.disagreement IS NOT NULL THEN
+        PERFORM _accept(destination, answer, d.disagreement);
+    ELSIF answer IS NOT NULL AND d.home <> here THEN
+        UPDATE _deliveries SET accept = answer WHERE stream_id = destination;
+    ELSE
+        answered := false;
+    END IF;
+
+    -- Any other disagreement is looked at again, in case the table was mended.  So is a
+    -- topic's gap, until an attempt has shown that the table lacks those records.
+    trouble := (SELECT _gap_problem(destination) FROM _bindings WHERE stream_id = stream AND destination = ANY (destinations));
+    IF trouble IS NOT NULL AND (t.stream_id IS NULL OR d.error ->> 'code' = 'NO_SUCH_OFFSET') THEN
+        PERFORM _raise('object_not_in_prerequisite_state', trouble ->> 'message', trouble ->> 'hint');
+    END IF;
+
+    UPDATE _deliveries
+    SET home = here, paused = false, suspended = false, error = NULL, disagreement = NULL, retry_at = NULL,
+        failures = 0, interruptions = 0, crashes = 0
+    WHERE stream_id = destination;
+    PERFORM _follow_drop(m, false, false), _announce_copy() FROM _mirrors m WHERE stream_id = destination AND d.home <> here;
+    UPDATE _bindings SET problem = NULL WHERE stream_id = destination;     -- to warn of it again
+    RETURN answered;
 END
 $$;
 
@@ -152,37 +207,24 @@ LANGUAGE plpgsql AS $$
 DECLARE
     n _namespaces := _lock_namespace(namespace);
     s _streams := _stream(namespace, stream);
-    d _deliveries := _lock_delivery(s.id);
-    here text := (SELECT home FROM _home);
     answer text := options ->> 'accept';
-    t _topics := (SELECT x FROM _topics x WHERE stream_id = s.id);
-    trouble jsonb;
+    answered boolean := false;
 BEGIN
     PERFORM _check_document('options', coalesce(options, '{}'), '{"accept": ["duplicates", "loss"]}');
-    IF t.stream_id IS NOT NULL AND (t.replaced OR d.disagreement IS NULL) AND _resume_topic(t, answer) THEN
-        UPDATE _deliveries SET accept = answer WHERE stream_id = s.id AND home <> here;
-    ELSIF answer IS NOT NULL AND d.disagreement IS NOT NULL THEN
-        PERFORM _accept(s.id, answer, d.disagreement);
-    ELSIF answer IS NOT NULL AND d.home <> here THEN
-        UPDATE _deliveries SET accept = answer WHERE stream_id = s.id;
-    ELSIF answer IS NOT NULL THEN
+    PERFORM _lock_delivery(s.id);
+
+    -- A topic that was made again has offsets of its own, and so gets an archive of its own.
+    IF answer = 'loss' AND EXISTS (SELECT FROM _topics WHERE stream_id IN (s.id, _archive_id(s.id)) AND replaced) THEN
+        UPDATE _topics SET replaced = true WHERE stream_id = s.id;
+        PERFORM _drop_archive(s.id);
+    ELSIF _archive_id(s.id) IS NOT NULL THEN
+        answered := _resume(s.id, _archive_id(s.id), answer);
+    END IF;
+    IF NOT _resume(s.id, s.id, answer) AND NOT answered AND answer IS NOT NULL THEN
         RAISE NOTICE 'stream "%" agrees with its table, so there is nothing to accept', stream;
     END IF;
 
-    -- Any other disagreement is looked at again, in case the table was mended.  So is a
-    -- topic's gap, until an attempt has shown that the table lacks those records.
-    trouble := _gap_problem(s.id);
-    IF trouble IS NOT NULL AND (t.stream_id IS NULL OR d.error ->> 'code' = 'NO_SUCH_OFFSET') THEN
-        PERFORM _raise('object_not_in_prerequisite_state', trouble ->> 'message', trouble ->> 'hint');
-    END IF;
-
     UPDATE _installation SET in_use = true WHERE NOT in_use;
-    UPDATE _deliveries
-    SET home = here, paused = false, suspended = false, error = NULL, disagreement = NULL, retry_at = NULL,
-        failures = 0, interruptions = 0, crashes = 0
-    WHERE stream_id = s.id;
-    PERFORM _follow_drop(m, false, false), _announce_copy() FROM _mirrors m WHERE stream_id = s.id AND d.home <> here;
-    UPDATE _bindings SET problem = NULL WHERE stream_id = s.id;     -- to warn of it again
     PERFORM _bind_streams(ARRAY[s.id]);
 END
 $$;
@@ -191,11 +233,12 @@ CREATE FUNCTION _api_seek(namespace text, stream text, target jsonb) RETURNS voi
 LANGUAGE plpgsql AS $$
 DECLARE
     s _streams := _stream(namespace, stream);
+    asked jsonb := jsonb_strip_nulls(target);
     l _lanes;
 BEGIN
     PERFORM _check_document('target', target,
                             '{"position": ["EARLIEST", "LATEST"], "offsets": "offsets", "timestamp": "time"}');
-    target := jsonb_strip_nulls(target);
+    target := asked;
     IF (SELECT count(*) FROM jsonb_object_keys(target)) <> 1 THEN
         PERFORM _raise('invalid_parameter_value', 'invalid target: it must have exactly one key',
                        'Give "position", "offsets" or "timestamp".');
@@ -214,12 +257,13 @@ BEGIN
 
     PERFORM _number_entries(ARRAY[s.id]);
     PERFORM _move(s.id, target);
-    FOR l IN SELECT * FROM _lanes WHERE stream_id = s.id
-             AND committed_offset NOT BETWEEN earliest_offset AND end_offset
+    PERFORM _reach_back(s.id, asked);
+    FOR l IN SELECT * FROM _lanes x WHERE stream_id = s.id
+             AND committed_offset NOT BETWEEN _oldest_offset(x) AND end_offset
              AND (jsonb_typeof(target -> 'offsets') = 'object' AND NOT target -> 'offsets' ? lane::text) IS NOT TRUE LOOP
         PERFORM _raise('numeric_value_out_of_range',
                        format('partition %s has no offset %s', l.lane, l.committed_offset),
-                       format('Choose one from %s to %s.', l.earliest_offset, l.end_offset));
+                       format('Choose one from %s to %s.', _oldest_offset(l), l.end_offset));
     END LOOP;
     PERFORM _schedule(ARRAY[s.id]);
     PERFORM _announce_work();
@@ -238,9 +282,8 @@ DECLARE
     unnumbered bigint := 0;
     remaining bigint;
 BEGIN
-    SELECT s.name, x.xmin::text::bigint AS changed_by, x.dead_letters_ever, t.*, b.deliverable INTO d
-    FROM _streams s JOIN _deliveries x ON x.stream_id = s.id JOIN _states t USING (stream_id)
-    JOIN _bindings b USING (stream_id)
+    SELECT s.name, x.xmin::text::bigint AS changed_by, x.dead_letters_ever, t.* INTO d
+    FROM _streams s JOIN _deliveries x ON x.stream_id = s.id JOIN _stream_states t USING (stream_id)
     WHERE s.id = stream;
     IF NOT FOUND THEN
         PERFORM _raise('undefined_object', 'the stream was dropped', 'Create it with ursa_mat.create_stream().');
@@ -261,8 +304,8 @@ BEGIN
         END IF;
     END IF;
     SELECT unnumbered + coalesce(sum(greatest(0, coalesce((wait -> 'ends' -> lane::text)::bigint, end_offset)
-                                                 - committed_offset)), 0)
-    INTO remaining FROM _lanes WHERE stream_id = stream AND NOT numbering_only;
+                                                 - s.committed_offset)), 0)
+    INTO remaining FROM _lanes JOIN _slowest s USING (stream_id, lane) WHERE stream_id = stream AND NOT numbering_only;
 
     cause := CASE WHEN d.state = 'SUSPENDED' THEN d.error ELSE d.hold END;
     IF cause IS NOT NULL AND NOT numbering_only AND (remaining > 0 OR NOT d.deliverable) THEN

@@ -97,7 +97,7 @@ BEGIN
         UPDATE _dead_letters d SET replay_offset = NULL FROM _lanes l
         WHERE d.stream_id = stream AND d.replay_offset IS NOT NULL
           AND (l.stream_id, l.lane) = (stream, d.partition)
-          AND (every OR d.record_offset >= greatest(l.committed_offset, l.earliest_offset)
+          AND (every OR d.record_offset >= greatest(l.committed_offset, _oldest_offset(l))
                         AND d.failed_at > (SELECT offsets_since FROM _deliveries WHERE stream_id = stream))
         RETURNING d.bytes)
     UPDATE _deliveries
@@ -119,7 +119,7 @@ BEGIN
     SELECT coalesce(array_agg(id ORDER BY id), '{}'), coalesce(sum(bytes), 0) INTO chosen, chosen_bytes
     FROM _visible_dead_letters v JOIN _lanes l ON (l.stream_id, l.lane) = (v.stream_id, v.partition)
     WHERE v.stream_id = s.id AND (every OR id = ANY (ids))
-      AND NOT (replay AND record_offset >= greatest(committed_offset, earliest_offset) AND failed_at > d.offsets_since);
+      AND NOT (replay AND record_offset >= greatest(committed_offset, _oldest_offset(l)) AND failed_at > d.offsets_since);
 
     IF replay THEN
         UPDATE _dead_letters l SET replay_offset = lane.end_offset + c.n - 1

@@ -156,8 +156,13 @@ DECLARE
     t _states := (SELECT x FROM _states x WHERE stream_id = s.id);
     hold jsonb := CASE WHEN t.state = 'SUSPENDED' THEN t.error ELSE t.hold END;
 BEGIN
+    PERFORM _lock_delivery(stream_id), _wake_maintenance(stream_id, 1), _announce_work()
+    FROM _deliveries JOIN _bindings USING (stream_id)
+    WHERE stream_id = _archive_id(s.id) AND table_id IS NOT NULL AND deliverable;
     IF d.table_id IS NULL THEN
-        RAISE NOTICE 'stream "%" has no table yet', stream;
+        IF NOT FOUND THEN
+            RAISE NOTICE 'stream "%" has no table yet', stream;
+        END IF;
         RETURN;
     END IF;
     IF hold IS NOT NULL THEN

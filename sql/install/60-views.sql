@@ -17,7 +17,7 @@ CREATE VIEW _lag AS
 SELECT stream_id, sum(records)::bigint AS lag_records,
        coalesce(statement_timestamp() - min(oldest), '0') AS lag_time, sum(bytes)::bigint AS log_bytes
 FROM (SELECT stream_id, 0 AS records, NULL::timestamptz AS oldest, end_position - earliest_position AS bytes FROM _lanes
-      UNION ALL SELECT stream_id, records, oldest, 0 FROM _backlog
+      UNION ALL SELECT stream_id, records, oldest, 0 FROM _undelivered
       UNION ALL SELECT stream_id, records, appended_at, bytes FROM _log_pending) parts
 GROUP BY stream_id;
 
@@ -55,14 +55,17 @@ SELECT m.namespace, m.stream, t.state, b.resolution ->> 'catalog' AS catalog,
        k.maintained_at, k.error ->> 'message' AS maintenance_error, k.error ->> 'hint' AS maintenance_hint,
        c.source AS mirror_of, c.progress AS copy_progress
 FROM _my_streams m JOIN _bindings b USING (stream_id) JOIN _deliveries d USING (stream_id)
-JOIN _states t USING (stream_id) JOIN _lag g USING (stream_id) LEFT JOIN _maintenance k USING (stream_id)
+JOIN _stream_states t USING (stream_id) JOIN _lag g USING (stream_id) LEFT JOIN _maintenance k USING (stream_id)
 LEFT JOIN _mirror_copies c USING (stream_id), _pool_problem() pool;
 COMMENT ON VIEW status IS 'each stream''s state, table and lag, and what to do if it is stuck';
 
 CREATE VIEW partitions WITH (security_barrier) AS
-SELECT m.namespace, m.stream, l.lane AS partition, l.earliest_offset, l.committed_offset,
+SELECT m.namespace, m.stream, l.lane AS partition,
+       least(l.earliest_offset, CASE WHEN a.archived_to >= l.earliest_offset THEN a.archived_from END) AS earliest_offset,
+       s.committed_offset,
        l.end_offset + coalesce(p.records, 0) AS end_offset, l.assigned
-FROM _my_streams m JOIN _lanes l USING (stream_id)
+FROM _my_streams m JOIN _lanes l USING (stream_id) JOIN _slowest s USING (stream_id, lane)
+LEFT JOIN _archived a USING (stream_id, lane)
 LEFT JOIN (SELECT stream_id, partition AS lane, sum(records) AS records FROM _log_pending GROUP BY 1, 2) p
     USING (stream_id, lane)
 WHERE l.lane >= 0 AND l.end_offset >= 0;
@@ -99,7 +102,8 @@ COMMENT ON VIEW schema_changes IS 'each stream''s latest 1,000 schema changes, a
 
 CREATE VIEW workers WITH (security_barrier) AS
 SELECT w.pid, m.namespace, m.stream, w.step, w.since
-FROM _pool() w LEFT JOIN _my_streams m USING (stream_id), _viewer v
+FROM _pool() w LEFT JOIN _streams s ON s.id = w.stream_id
+LEFT JOIN _my_streams m ON m.stream_id = coalesce(s.archive_of, s.id), _viewer v
 WHERE v.is_admin OR m.stream IS NOT NULL;
 COMMENT ON VIEW workers IS 'the workers in this database, and what each is doing';
 

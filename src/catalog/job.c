@@ -8,7 +8,6 @@
 
 #include "catalog/job.h"
 #include "host/document.h"
-#include "ursa_mat/serde.h"
 
 /* Each in the order of its enum. */
 static const char *const write_modes[] = {"APPEND", "UPSERT", "CDC", NULL};
@@ -186,15 +185,25 @@ job_find_sink(const UrsaCatalog *catalog, UrsaStatus *status)
 	return factory;
 }
 
+const UrsaSerde *
+job_find_serde(const UrsaSinkFactory *factory, const UrsaResolved *resolved, UrsaStatus *status)
+{
+	return ursa_find_serde(factory->choose_serde != NULL ? factory->choose_serde(resolved)
+														 : factory->serde_type,
+						   status);
+}
+
 const UrsaSinkFactory *
 job_validate(UrsaAllocator *allocator, const UrsaResolved *resolved, UrsaStatus *status)
 {
 	const UrsaSinkFactory *factory = job_find_sink(resolved->catalog, status);
-	const UrsaSerde *serde = factory != NULL ? ursa_find_serde(factory->serde_type, status) : NULL;
+	const UrsaSerde *serde;
 
-	if (serde == NULL || !factory->validate(allocator, resolved, status) ||
-		(serde->encoder->validate != NULL &&
-		 !serde->encoder->validate(allocator, resolved, status)))
+	if (factory == NULL || !factory->validate(allocator, resolved, status))
+		return NULL;
+	serde = job_find_serde(factory, resolved, status);
+	if (serde == NULL || (serde->encoder->validate != NULL &&
+						  !serde->encoder->validate(allocator, resolved, status)))
 		return NULL;
 	return factory;
 }

@@ -6,6 +6,7 @@
 #define URSA_CATALOG_JOB_H
 
 #include "host/document.h"
+#include "ursa_mat/serde.h"
 #include "ursa_mat/sink.h"
 
 typedef struct JobDescription
@@ -28,6 +29,9 @@ extern UrsaMap job_task_properties(const char *namespace, const char *stream, Do
 
 /* The sink for a catalog, or NULL with the reason. */
 extern const UrsaSinkFactory *job_find_sink(const UrsaCatalog *catalog, UrsaStatus *status);
+
+extern const UrsaSerde *job_find_serde(const UrsaSinkFactory *factory, const UrsaResolved *resolved,
+									   UrsaStatus *status);
 
 /* The sink that can apply the whole policy, or NULL with the reason. */
 extern const UrsaSinkFactory *job_validate(UrsaAllocator *allocator, const UrsaResolved *resolved,

@@ -15,16 +15,6 @@
 #include "host/text.h"
 #include "ursa_mat/serde.h"
 
-/*
- * The policy model's own types can be registered and resolved against whether or
- * not a sink serves them.  A sink's keys take the place of these.
- */
-static const UrsaSinkFactory model_types[] = {
-	{.catalog_type = "NONE",
-	 .takes_storage_keys = true,
-	 .connection_keys = (const UrsaConnectionKey[]){{"warehouse", true}, {NULL}}},
-};
-
 typedef struct CheckRow
 {
 	const char *name;
@@ -42,15 +32,7 @@ typedef struct CheckRows
 static const UrsaSinkFactory *
 find_type(text *name)
 {
-	const char *type = utf8_from_cstring(text_to_cstring(name));
-	const UrsaSinkFactory *factory = ursa_find_sink(type);
-
-	for (size_t i = 0; factory == NULL && i < lengthof(model_types); i++)
-	{
-		if (strcmp(type, model_types[i].catalog_type) == 0)
-			factory = &model_types[i];
-	}
-	return factory;
+	return ursa_find_sink(utf8_from_cstring(text_to_cstring(name)));
 }
 
 static Datum

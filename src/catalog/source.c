@@ -4,16 +4,31 @@
  */
 #include "postgres.h"
 
+#include "catalog/archive.h"
 #include "catalog/source.h"
 #include "host/query.h"
+#include "host/settings.h"
 #include "topic/clients.h"
 #include "topic/reader.h"
 
 struct StreamSource
 {
-	TopicReader *topic; /* NULL for the log */
+	TopicReader *topic;		/* NULL for the log */
+	ArchiveSource *archive; /* NULL unless a task starts there */
 	ChunkBuffer buffer;
+
+	List *kept;
+	size_t kept_bytes;
+	size_t max_kept_bytes;
+	const StreamSource *leader; /* whose chunks those are, if not its own */
 };
+
+typedef struct KeptChunk
+{
+	int32 lane;
+	int64 from;
+	UrsaChunk chunk;
+} KeptChunk;
 
 typedef struct LogRead
 {
@@ -23,13 +38,70 @@ typedef struct LogRead
 } LogRead;
 
 StreamSource *
-source_create(Document *description, const UrsaAttempt *attempt)
+source_create(Document *claim, const UrsaAttempt *attempt, bool keep)
 {
-	StreamSource *source = palloc(sizeof(StreamSource));
+	StreamSource *source = palloc0(sizeof(StreamSource));
+	Document *topic = document_object(claim, "source");
+	Document *archive = document_object(claim, "archive");
 
-	source->topic = description != NULL ? topic_reader_create(description, attempt) : NULL;
+	source->topic = topic != NULL ? topic_reader_create(topic, attempt) : NULL;
+	source->archive = archive != NULL ? archive_source_create(archive) : NULL;
+	source->max_kept_bytes = keep ? (size_t) settings.worker_memory_kb * 1024 / 4 : 0;
 	chunk_buffer_init(&source->buffer, CurrentMemoryContext);
 	return source;
+}
+
+void
+source_follow(StreamSource *source, const StreamSource *leader)
+{
+	source->kept = leader->kept;
+	source->kept_bytes = leader->kept_bytes;
+	source->leader = leader;
+}
+
+/* The chunk takes the buffer with it. */
+static void
+keep_chunk(StreamSource *source, const ReadRequest *request, const UrsaChunk *chunk)
+{
+	size_t size = source->buffer.bytes.capacity + source->buffer.records.capacity;
+	KeptChunk *kept;
+
+	if (source->kept_bytes + size >= source->max_kept_bytes || request->lane < 0)
+		return;
+	kept = palloc(sizeof(KeptChunk));
+	*kept = (KeptChunk){request->lane, request->from, *chunk};
+	source->kept = lappend(source->kept, kept);
+	source->kept_bytes += size;
+	chunk_buffer_init(&source->buffer, CurrentMemoryContext);
+}
+
+bool
+source_read_kept(const StreamSource *source, const ReadRequest *request, UrsaChunk *chunk)
+{
+	ListCell *cell;
+
+	foreach(cell, source->kept)
+	{
+		const KeptChunk *kept = lfirst(cell);
+
+		if (kept->lane != request->lane || kept->from > request->from ||
+			kept->chunk.next_offset <= request->from || kept->chunk.next_offset > request->end)
+			continue;
+		*chunk = kept->chunk;
+		for (; chunk->count > 0 && chunk->records->offset < request->from; chunk->count--)
+			chunk->records++;
+		return true;
+	}
+	return false;
+}
+
+bool
+source_search(StreamSource *source, const UrsaAttempt *attempt, const char **offsets,
+			  UrsaStatus *status)
+{
+	*offsets = NULL;
+	return source->archive == NULL ||
+		   archive_source_search(source->archive, attempt, &source->buffer, offsets, status);
 }
 
 static void
@@ -41,9 +113,11 @@ read_log(void *context)
 }
 
 /* Replayed dead letters are in PostgreSQL, wherever they first came from. */
-bool
-source_read(StreamSource *source, const ReadRequest *request, UrsaChunk *chunk, UrsaStatus *status)
+static bool
+read_anew(StreamSource *source, const ReadRequest *request, UrsaChunk *chunk, UrsaStatus *status)
 {
+	if (archive_source_has(source->archive, request))
+		return archive_source_read(source->archive, request, &source->buffer, chunk, status);
 	if (source->topic != NULL && request->lane != URSA_REPLAY_LANE)
 		return topic_read(source->topic, request, &source->buffer, chunk, status);
 	if (transaction_run(read_log, &(LogRead){request, &source->buffer, chunk}, status))
@@ -55,17 +129,34 @@ source_read(StreamSource *source, const ReadRequest *request, UrsaChunk *chunk, 
 	return false;
 }
 
+bool
+source_read(StreamSource *source, const ReadRequest *request, UrsaChunk *chunk, UrsaStatus *status)
+{
+	if (!read_anew(source, request, chunk, status))
+		return false;
+	keep_chunk(source, request, chunk);
+	return true;
+}
+
 void
 source_describe(const StreamSource *source, StringInfo outcome)
 {
+	int length = outcome->len;
+
 	if (source->topic != NULL)
 		topic_describe(source->topic, outcome);
+	if (source->leader != NULL && outcome->len == length)
+		source_describe(source->leader, outcome);
 }
 
 size_t
 source_reserved_bytes(const StreamSource *source)
 {
-	return source->topic != NULL ? topic_prefetch_bytes() : 0;
+	size_t for_archive =
+		source->archive != NULL ? (size_t) settings.worker_memory_kb * 1024 / 8 : 0;
+
+	return (source->topic != NULL ? topic_prefetch_bytes() : 0) + for_archive +
+		   Max(source->kept_bytes, source->max_kept_bytes);
 }
 
 void

@@ -12,8 +12,19 @@
 
 typedef struct StreamSource StreamSource;
 
-/* From a claim's "source", which is NULL for the log.  It lives in the current memory context. */
-extern StreamSource *source_create(Document *description, const UrsaAttempt *attempt);
+/* It lives in the current memory context.  With "keep" it holds on to some of what it reads. */
+extern StreamSource *source_create(Document *claim, const UrsaAttempt *attempt, bool keep);
+
+/* Lets a source have what another of the same stream has kept. */
+extern void source_follow(StreamSource *source, const StreamSource *leader);
+
+/* Answers a request from what was kept, if it can. */
+extern bool source_read_kept(const StreamSource *source, const ReadRequest *request,
+							 UrsaChunk *chunk);
+
+/* As archive_source_search. */
+extern bool source_search(StreamSource *source, const UrsaAttempt *attempt, const char **offsets,
+						  UrsaStatus *status);
 
 /* Outside a transaction.  The chunk lasts until the next read. */
 extern bool source_read(StreamSource *source, const ReadRequest *request, UrsaChunk *chunk,

@@ -13,7 +13,8 @@
 /*
  * Appends a value that is not nested, laid out as a write_default is.  Times are
  * ISO 8601, bytes base64, and NaN and the infinities strings.  A string must be
- * UTF-8.
+ * UTF-8.  Archives rely on the text of booleans, integers, doubles and strings
+ * staying as it is.
  */
 extern void text_append_json(ByteBuffer *out, const UrsaField *type, UrsaBytes value);
 

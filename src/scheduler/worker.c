@@ -101,7 +101,7 @@ materialize(Attempt *attempt, UrsaStatus *cause)
 	Document *lost;
 
 	attempt_report_step("materialize");
-	if ((!service_started && !start_service(cause)) ||
+	if ((!service_started && !start_service(cause)) || !attempt_find_start(attempt, cause) ||
 		!active_service->materialize(&attempt->job, &result, cause))
 		return attempt->recorded;
 	return attempt->recorded ||
@@ -153,6 +153,16 @@ run_attempt(Attempt *attempt, UrsaStatus *status)
 	crash_note_attempt(NULL);
 	current_attempt = NULL;
 	return ended;
+}
+
+/* The archive's attempt follows its table's at once, while the records are still in memory. */
+static bool
+feed_archive(const Attempt *leader, UrsaStatus *status)
+{
+	Attempt *attempt;
+
+	return archive_claim(leader, &attempt, status) &&
+		   (attempt == NULL || run_attempt(attempt, status));
 }
 
 static bool
@@ -214,6 +224,8 @@ serve_database(bool settings_changed)
 
 	if (attempt != NULL)
 		succeeded &= run_attempt(attempt, &status);
+	if (attempt != NULL && attempt->leads_archive && !extension_is_gone())
+		succeeded &= feed_archive(attempt, &status);
 	place_set_state(WORKER_AWAKE);
 	if (attempt != NULL)
 		ConditionVariableBroadcast(&pool->progress);

@@ -19,7 +19,9 @@ typedef struct Attempt
 	UrsaJob job;
 	UrsaAttempt identity;
 	int32 stream_id;
-	const char *label;	  /* "namespace/stream" */
+	int32 archive_of;	/* 0 unless it delivers to that stream's archive, which takes any record */
+	bool leads_archive; /* its stream's archive is to be delivered next, from what it reads */
+	const char *label;	/* "namespace/stream" */
 	const char *job_text; /* equal for attempts that can share a materializer */
 	bool suspend_on_reject;
 	int64 failures;			/* of the attempts before, since the last commit */
@@ -65,10 +67,12 @@ extern Attempt *current_attempt;
 extern bool attempt_claim(const char *flushing, Attempt **attempt, int64 *wait_ms,
 						  UrsaStatus *status);
 extern bool maintenance_claim(Attempt **attempt, int64 *wait_ms, UrsaStatus *status);
+extern bool archive_claim(const Attempt *leader, Attempt **attempt, UrsaStatus *status);
 extern void attempt_report_step(const char *step);
 
 /* read.c */
-extern void attempt_start_reading(Attempt *attempt, Document *source);
+extern void attempt_start_reading(Attempt *attempt, Document *claim);
+extern bool attempt_find_start(Attempt *attempt, UrsaStatus *status);
 extern int64 attempt_max_bytes(void);
 
 /* record.c */

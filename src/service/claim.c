@@ -55,6 +55,8 @@ parse_attempt(Document *document)
 		.job = {&job->resolved, &attempt->identity, &attempt->source, job->task_properties},
 		.identity.epoch = document_int(document, "epoch", 0),
 		.stream_id = (int32) document_int(document, "streamId", 0),
+		.archive_of = (int32) document_int(document, "archiveOf", 0),
+		.leads_archive = document_bool(document, "leadsArchive", false),
 		.label = ursa_map_get(job->task_properties, URSA_SOURCE_TOPIC_PROPERTY),
 		.job_text = pstrdup(document_text(job_document)),
 		.suspend_on_reject = strcmp(document_string(document, "errorMode"), "SUSPEND") == 0,
@@ -72,7 +74,7 @@ parse_attempt(Document *document)
 	strlcpy(attempt->identity.id, document_string(document, "id"), URSA_UUID_SIZE);
 	parse_tasks(document, attempt);
 	if (!attempt->is_maintenance)
-		attempt_start_reading(attempt, document_object(document, "source"));
+		attempt_start_reading(attempt, document);
 	return attempt;
 }
 
@@ -112,6 +114,22 @@ maintenance_claim(Attempt **attempt, int64 *wait_ms, UrsaStatus *status)
 	if (!transaction_query(&result, status, "SELECT _claim_maintenance()", 0))
 		return false;
 	*attempt = parse_claim(result, wait_ms);
+	return true;
+}
+
+/* The same for the archive that an attempt has led.  It gets the records that were kept. */
+bool
+archive_claim(const Attempt *leader, Attempt **attempt, UrsaStatus *status)
+{
+	char *result;
+
+	if (!transaction_query(&result, status, "SELECT _claim_archive($1::int, $2::bigint)", 2,
+						   psprintf("%d", leader->stream_id),
+						   psprintf(INT64_FORMAT, attempt_max_bytes())))
+		return false;
+	*attempt = parse_claim(result, &(int64){0});
+	if (*attempt != NULL)
+		source_follow((*attempt)->records, leader->records);
 	return true;
 }
 

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "host/pool.h"
+#include "host/query.h"
 #include "host/runtime.h"
 #include "log/pending.h"
 #include "service/attempt.h"
@@ -73,11 +74,13 @@ read_chunk(UrsaRecordSource *self, const UrsaTask *task, int64_t from, UrsaChunk
 {
 	Attempt *attempt = current_attempt;
 	bool limited = settings.read_rate_limit_bytes > 0;
-	ReadRequest request = {attempt->stream_id, task->lane, from, task->end,
-						   limited ? Min(settings.read_rate_limit_bytes, CHUNK_BYTES)
-								   : CHUNK_BYTES};
+	ReadRequest request = {
+		attempt->archive_of != 0 ? attempt->archive_of : attempt->stream_id, task->lane, from,
+		task->end, limited ? Min(settings.read_rate_limit_bytes, CHUNK_BYTES) : CHUNK_BYTES};
 
-	if (!source_read(attempt->records, &request, &attempt->chunk, status))
+	if (source_read_kept(attempt->records, &request, &attempt->chunk))
+		limited = false;
+	else if (!source_read(attempt->records, &request, &attempt->chunk, status))
 		return false;
 	attempt->task = task;
 	*chunk = attempt->chunk;
@@ -85,8 +88,22 @@ read_chunk(UrsaRecordSource *self, const UrsaTask *task, int64_t from, UrsaChunk
 }
 
 void
-attempt_start_reading(Attempt *attempt, Document *source)
+attempt_start_reading(Attempt *attempt, Document *claim)
 {
 	attempt->source.read = read_chunk;
-	attempt->records = source_create(source, &attempt->identity);
+	attempt->records = source_create(claim, &attempt->identity, attempt->leads_archive);
+}
+
+/* If a task starts at a time that lies in the archive, finds it and ends the attempt. */
+bool
+attempt_find_start(Attempt *attempt, UrsaStatus *status)
+{
+	const char *offsets;
+
+	if (!source_search(attempt->records, &attempt->identity, &offsets, status))
+		return false;
+	return offsets == NULL ||
+		   (transaction_query(NULL, status, "SELECT _end_search($1::uuid, $2::jsonb)", 2,
+							  attempt->identity.id, offsets) &&
+			attempt_restart(attempt, "the stream's start was found in its archive", status));
 }

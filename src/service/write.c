@@ -137,6 +137,8 @@ static PassOutcome
 handle_chunk(Writer *writer, RunHandler handler, UrsaStatus *status)
 {
 	const UrsaRecord *records = writer->chunk.records;
+	size_t max_size =
+		writer->delivery->attempt->archive_of != 0 ? SIZE_MAX : (size_t) settings.max_record_size;
 	PassOutcome outcome = PASS_DONE;
 	int start = 0;
 
@@ -144,7 +146,7 @@ handle_chunk(Writer *writer, RunHandler handler, UrsaStatus *status)
 	{
 		bool at_end = i == writer->chunk.count;
 
-		if (!at_end && payload_size(&records[i]) <= (size_t) settings.max_record_size)
+		if (!at_end && payload_size(&records[i]) <= max_size)
 			continue;
 		if (i > start)
 			outcome = handler(writer, records + start, i - start, status);
@@ -264,7 +266,7 @@ open_encoder(Writer *writer, Delivery *delivery, bool may_rewrite_unasked, UrsaS
 		setup.reserved_names = service->reserved_names(materializer);
 	*writer = (Writer){
 		.delivery = delivery, .table_schema = setup.table_schema, .allowed = setup.allowed};
-	delivery->encoder = ursa_find_serde(delivery->factory->serde_type, status)->encoder;
+	delivery->encoder = job_find_serde(delivery->factory, resolved, status)->encoder;
 	delivery->encoder_state = delivery->encoder->create(&delivery->runtime, &setup, status);
 	return delivery->encoder_state != NULL;
 }

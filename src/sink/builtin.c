@@ -4,6 +4,7 @@
  */
 #include "sink/builtin.h"
 
+#include "sink/archive/factory.h"
 #include "sink/clickhouse/factory.h"
 #include "sink/delta/factory.h"
 #include "sink/iceberg/factory.h"
@@ -20,7 +21,7 @@ register_builtin_sinks(UrsaStatus *status)
 	static const UrsaSerde delta_serde = {.type = DELTA_SERDE_TYPE,
 										  .encoder = &ursa_columnar_encoder};
 
-	return ursa_register_serde(&iceberg_serde, status) &&
+	return archive_register(status) && ursa_register_serde(&iceberg_serde, status) &&
 		   ursa_register_sink(&iceberg_sink_factory, status) &&
 		   ursa_register_serde(&delta_serde, status) &&
 		   ursa_register_sink(&delta_sink_factory, status) &&

@@ -7,6 +7,7 @@ import sys
 
 from bench import (
     append,
+    backfill,
     clickhouse,
     delta,
     drain,
@@ -29,6 +30,7 @@ ROWS = {
         *drain.ROWS,
         *delta.ROWS,
         *unity.ROWS,
+        *backfill.ROWS,
         *formats.ROWS,
         *clickhouse.ROWS,
         *growth.ROWS,

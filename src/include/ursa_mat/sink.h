@@ -231,6 +231,9 @@ typedef struct UrsaSinkFactory
 	 * means no.
 	 */
 	bool (*can_share)(const UrsaCatalog *catalog);
+
+	/* The serde type, where it depends on the policy.  NULL means serde_type. */
+	const char *(*choose_serde)(const UrsaResolved *resolved);
 } UrsaSinkFactory;
 
 /* Keeps the pointer.  Refuses a second factory for a type, and another ABI. */

@@ -10,6 +10,7 @@
 #include <xxhash.h>
 
 #include "base/utf8.h"
+#include "format/record_batch.h"
 #include "source/kafka/record.h"
 
 #define LAST_MILLISECOND_OF_9999 INT64_C(253402300799999)
@@ -125,13 +126,6 @@ kafka_headers_as_json(const rd_kafka_headers_t *headers, ByteBuffer *out)
 	buffer_append_byte(out, '}');
 }
 
-static void
-append_sized(ByteBuffer *out, UrsaBytes bytes)
-{
-	buffer_append_varint(out, zigzag_encode(bytes.data != NULL ? (int64_t) bytes.size : -1));
-	buffer_append(out, bytes.data, bytes.data != NULL ? bytes.size : 0);
-}
-
 void
 kafka_headers_as_stored(const rd_kafka_headers_t *headers, ByteBuffer *out)
 {
@@ -141,8 +135,8 @@ kafka_headers_as_stored(const rd_kafka_headers_t *headers, ByteBuffer *out)
 	buffer_append_varint(out, zigzag_encode((int64_t) rd_kafka_header_cnt(headers)));
 	for (size_t i = 0; (name = header_at(headers, i, &value)) != NULL; i++)
 	{
-		append_sized(out, bytes_of_text(name));
-		append_sized(out, value);
+		record_batch_append_sized(out, bytes_of_text(name));
+		record_batch_append_sized(out, value);
 	}
 }
 

@@ -1,0 +1,29 @@
+/*
+ * archive.h
+ *	  A stream's archive as a source of its records.
+ */
+#ifndef URSA_CATALOG_ARCHIVE_H
+#define URSA_CATALOG_ARCHIVE_H
+
+#include "host/document.h"
+#include "log/reader.h"
+
+typedef struct ArchiveSource ArchiveSource;
+
+/* From what _archive_source() gives.  It is closed with the current memory context. */
+extern ArchiveSource *archive_source_create(Document *description);
+
+/* Whether the start of a request is to be read from the archive.  Takes NULL. */
+extern bool archive_source_has(const ArchiveSource *source, const ReadRequest *request);
+
+extern bool archive_source_read(ArchiveSource *source, const ReadRequest *request,
+								ChunkBuffer *buffer, UrsaChunk *chunk, UrsaStatus *status);
+
+/*
+ * Finds the times that lanes have been moved to.  *offsets is what _end_search()
+ * takes, or NULL if no task's lane seeks one.
+ */
+extern bool archive_source_search(ArchiveSource *source, const UrsaAttempt *attempt,
+								  ChunkBuffer *buffer, const char **offsets, UrsaStatus *status);
+
+#endif /* URSA_CATALOG_ARCHIVE_H */
