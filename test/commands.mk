@@ -3,7 +3,8 @@
 # PGXS shares this namespace, and is absent on a bare machine until "setup" has run.  So whatever
 # needs its variables runs in a make of its own.
 
-.PHONY: test quick lint format unit regress integration demo bench setup-run setup-lint setup-test
+.PHONY: test quick lint format unit regress integration fuzz demo bench
+.PHONY: setup-run setup-lint setup-fuzz setup-test
 
 VENV_BIN = $(or $(URSA_MAT_VENV),build/venv)/bin
 RUN_PYTHON = PYTHONPATH=test $(VENV_BIN)/python
@@ -36,7 +37,7 @@ demo: setup-run
 bench: setup-run
 	@$(RUN_PYTHON) -m bench $(if $(RUNS),--runs=$(RUNS)) $(if $(EVENTS),--events=$(EVENTS)) $(ONLY)
 
-setup-run setup-lint setup-test: setup-%:
+setup-run setup-lint setup-fuzz setup-test: setup-%:
 	@test/tools/setup $*
 
 # Stale builds.  Timestamps do not show that a source is gone or that PG_CONFIG names another
@@ -58,6 +59,7 @@ $(shlib) $(DATA_built) build/sanitized/lower.a: .EXTRA_PREREQS = build/facts/sou
 LOWER_LAYERS := $(wildcard $(addprefix src/,source serde sink format io base))
 LOWER_SOURCES := $(filter-out $(LEFT_OUT),$(sort $(shell find $(LOWER_LAYERS) -name '*.c')))
 UNIT_SUPPORT := $(wildcard test/unit/support/*.c)
+FUZZ_TARGETS := $(filter-out %/libfuzzer.c,$(wildcard test/fuzz/*.c))
 UNIT_PROGRAMS := $(patsubst %.c,build/sanitized/%,$(wildcard test/unit/test_*.c))
 UNIT_PROGRAMS := $(filter-out $(if $(KAFKA_LIBRARIES),,%/test_kafka),$(UNIT_PROGRAMS))
 DRIVER_PROGRAMS := $(patsubst %.c,build/sanitized/%,$(wildcard test/drivers/*.c))
@@ -74,10 +76,29 @@ build/sanitized/lower.a: $(patsubst %.c,build/sanitized/%.o,$(LOWER_SOURCES) $(U
 	ar rcsP $@ $^
 
 $(UNIT_PROGRAMS) $(DRIVER_PROGRAMS): %: %.o build/sanitized/lower.a
-	gcc $(SANITIZED_CFLAGS) $^ $(LIBRARIES) -lcmocka -o $@
+	gcc $(SANITIZED_CFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(LIBRARIES) -lcmocka -o $@
+
+build/sanitized/test/unit/test_fuzz_targets: $(FUZZ_TARGETS:%.c=build/sanitized/%.o)
 
 unit: $(if $(ONLY),$(ONLY:%=build/sanitized/test/unit/test_%),$(UNIT_PROGRAMS))
 	@set -e; for program in $^; do $$program; done
+
+# The same under libFuzzer, which needs clang.  One program holds every target.
+
+FUZZ_SOURCES = $(wildcard test/fuzz/*.c) $(LOWER_SOURCES) $(UNIT_SUPPORT)
+FUZZ_CFLAGS = $(LOWER_CFLAGS) -w -gline-tables-only -O1 -DARENA_CHUNK_SIZE=0 \
+	-fsanitize=address,undefined,fuzzer -fno-sanitize-recover=all
+
+build/fuzz/%.o: %.c
+	@mkdir -p $(@D)
+	clang $(FUZZ_CFLAGS) -MMD -MP -c $< -o $@
+
+build/fuzz/fuzzer: $(FUZZ_SOURCES:%.c=build/fuzz/%.o)
+	clang $(FUZZ_CFLAGS) $^ $(LIBRARIES) -lcmocka -o $@
+
+fuzz: setup-fuzz
+	@$(MAKE) $(SUBMAKE_FLAGS) --jobs=$(JOBS) build/fuzz/fuzzer
+	@$(RUN_PYTHON) -m fuzz --seconds=$(or $(SECONDS),60) $(ONLY)
 
 # A benchmark's program is made of the extension's own objects.
 
@@ -129,6 +150,6 @@ format: setup-lint
 .PHONY: clean-development
 clean: clean-development
 clean-development:
-	rm -rf $(addprefix build/,bench cache facts lint regress sanitized)
+	rm -rf $(addprefix build/,bench cache facts fuzz lint regress sanitized)
 
--include $(shell find build/sanitized build/lint -name '*.d' 2>/dev/null)
+-include $(shell find build/fuzz build/sanitized build/lint -name '*.d' 2>/dev/null)

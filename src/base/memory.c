@@ -8,7 +8,10 @@
 #include <stdio.h>
 #include <string.h>
 
+/* The fuzzer's build sets 0, so that each block is guarded, and can be refused, by itself. */
+#ifndef ARENA_CHUNK_SIZE
 #define ARENA_CHUNK_SIZE 8000
+#endif
 
 typedef struct ArenaChunk
 {

@@ -203,6 +203,7 @@ note_reject(UrsaFailureHandler *self, const UrsaFailure *failure, UrsaStatus *st
 {
 	const UrsaStatus *cause = failure->cause;
 
+	((Run *) self)->result.reject_count++;
 	assert_int_equal(cause->failure, URSA_BAD_RECORD);
 	assert_int_equal(strlen(cause->sqlstate), 5);
 	assert_true(cause->hint[0] != '\0');
@@ -221,7 +222,7 @@ encode_range(Run *run, void *encoder, bool final)
 	const UrsaField *schema = ursa_columnar_encoder.settle(encoder, final, &run->result.status);
 
 	schema_text.size = rows_text.size = rejects_text.size = 0;
-	run->result.row_count = run->result.batch_count = 0;
+	run->result.row_count = run->result.reject_count = run->result.batch_count = 0;
 	if (schema == NULL)
 		return URSA_ENCODE_FAILED;
 	show_type(&schema_text, schema);
@@ -239,6 +240,8 @@ encode_range(Run *run, void *encoder, bool final)
 			assert_in_range(batch.records[row]->offset, done + row, done + consumed - 1);
 		if (!run->encoding->count_only)
 			show_batch(&rows_text, &batch);
+		if (run->encoding->on_batch != NULL)
+			run->encoding->on_batch(&batch);
 		run->result.row_count += (int) batch.rows.length;
 		run->result.batch_count++;
 		batch.rows.release(&batch.rows);
@@ -270,21 +273,23 @@ run_attempt(Run *run, const UrsaRuntime *runtime, const UrsaEncoderSetup *setup)
 
 /* The padding would complete many a cut record, if it were read. */
 static UrsaBytes
-padded_copy(const char *text, int variant)
+padded_copy(UrsaBytes bytes, int variant)
 {
 	static const char fillers[] = "\"}]1 e";
-	size_t size = strlen(text);
-	uint8_t *copy = malloc(size + URSA_PADDING);
+	uint8_t *copy;
 
-	memcpy(copy, text, size + 1);
-	memset(copy + size, fillers[variant % (int) (sizeof(fillers) - 1)], URSA_PADDING);
-	return (UrsaBytes){copy, size};
+	if (bytes.data == NULL)
+		return bytes;
+	copy = malloc(bytes.size + URSA_PADDING);
+	memcpy(copy, bytes.data, bytes.size);
+	memset(copy + bytes.size, fillers[variant % (int) (sizeof(fillers) - 1)], URSA_PADDING);
+	return (UrsaBytes){copy, bytes.size};
 }
 
 static UrsaBytes
 parse_record(const Run *run, const char *text, int variant, int32_t *version)
 {
-	UrsaBytes bytes = padded_copy(text, variant);
+	UrsaBytes bytes = padded_copy(bytes_of_text(text), variant);
 	char *at;
 	long number = strtol(text, &at, 10);
 
@@ -346,6 +351,8 @@ make_schemas(Run *run)
 			.language = encoding->language != 0 ? encoding->language : URSA_SCHEMA_AVRO,
 			.definition = encoding->schemas[i],
 			.id = encoding->format == URSA_FORMAT_REGISTRY ? FIRST_ID + i : 0,
+			.references = encoding->reference,
+			.reference_count = encoding->reference != NULL,
 		};
 }
 
@@ -354,13 +361,22 @@ make_records(Run *run)
 {
 	const char *const *texts = run->encoding->records;
 	const char *const *keys = run->encoding->keys;
+	const UrsaRecord *raw = run->encoding->raw;
 
-	while (texts[run->count] != NULL)
+	run->count = run->encoding->raw_count;
+	while (raw == NULL && texts[run->count] != NULL)
 		run->count++;
 	run->records = calloc((size_t) run->count + 1, sizeof(UrsaRecord));
 	for (int i = 0; i < run->count; i++)
 	{
 		run->records[i] = (UrsaRecord){.offset = i, .partition = 7, .timestamp = 1000 + i};
+		if (raw != NULL)
+		{
+			run->records[i].value = padded_copy(raw[i].value, i);
+			run->records[i].key = padded_copy(raw[i].key, i);
+			run->records[i].schema_version = raw[i].schema_version;
+			continue;
+		}
 		if (strcmp(texts[i], TOMBSTONE) != 0)
 			run->records[i].value = parse_record(run, texts[i], i, &run->records[i].schema_version);
 		if (keys != NULL ? strcmp(keys[i], TOMBSTONE) != 0 : i == 0)
@@ -411,8 +427,12 @@ encode_records(Encoding encoding)
 	free(run.records);
 
 	assert_int_equal(test.allocator.used, 0);
-	assert_true(!run.result.ok || test.fail_at == 0 || test.calls < test.fail_at);
+
+	/* What is refused for its own fault may not have missed the memory; the fuzzer compares. */
+	assert_true(!run.result.ok || test.fail_at == 0 || test.calls < test.fail_at ||
+				(encoding.raw != NULL && run.result.reject_count > 0));
 	run.result.peak = test.peak;
+	run.result.allocations = test.calls;
 	run.result.schema = buffer_text(&schema_text);
 	run.result.rows = buffer_text(&rows_text);
 	run.result.rejects = buffer_text(&rejects_text);

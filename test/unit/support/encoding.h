@@ -41,13 +41,18 @@ typedef struct Encoding
 	UrsaRecordFormat key_format;
 	const char *const *keys; /* one for each record; else only the first has one */
 
+	/* In place of "records" and "keys": values, keys and schema versions of any bytes. */
+	const UrsaRecord *raw;
+	int raw_count;
+
 	/*
 	 * Versions 1, 2 and so on, whose IDs in format REGISTRY are 101, 102 and so
 	 * on.  With them, records and keys may be written "2#0a ff": a version, which
 	 * may be 0, and bytes in hexadecimal.  OUTAGE as a schema fails its lookup.
 	 */
 	const char *const *schemas;
-	UrsaSchemaLanguage language; /* Avro if 0 */
+	UrsaSchemaLanguage language;	   /* Avro if 0 */
+	const UrsaSourceSchema *reference; /* of every schema, or NULL */
 	bool (*map_type)(UrsaField *field, UrsaStatus *status);
 	enum
 	{
@@ -58,6 +63,7 @@ typedef struct Encoding
 	size_t memory; /* 256 MB if 0 */
 	long fail_at;
 	bool count_only; /* leaves "rows" empty */
+	void (*on_batch)(const UrsaBatch *batch);
 } Encoding;
 
 /* It lasts until the next encoding. */
@@ -69,8 +75,10 @@ typedef struct Encoded
 	const char *rows;	 /* "{1,null} {2,{['x']}}"; + marks an upsert, - a delete, * a truncate */
 	const char *rejects; /* "OFFSET CODE: message | hint", a line each */
 	int row_count;
+	int reject_count;
 	int batch_count;
 	size_t peak;
+	long allocations;
 } Encoded;
 
 /* Also checks that nothing leaks, and that batches keep to the layout of batch.h. */
