@@ -60,6 +60,9 @@ extern bool unity_ensure_schema(UnityApi *api, UrsaStatus *status);
 /* Reports a reply that lacks what the API promises, and returns false. */
 extern bool unity_fail_malformed(const UnityApi *api, const char *action, UrsaStatus *status);
 
+/* Reports a conflict that nothing in the catalog explains yet. */
+extern void unity_fail_undecided(const UnityApi *api, UrsaStatus *status);
+
 /* A text of a response's "metadata", or NULL. */
 static inline const char *
 unity_table_text(json_object *table, const char *key)

@@ -224,8 +224,13 @@ judge_refusal(UnityCatalog *self, const RestReply *reply, UrsaStatus *status)
 		return URSA_COMMIT_UNKNOWN;
 	if (is_in_place(self->place, table))
 		outcome = hold_table(self, table, status) ? URSA_COMMIT_DONE : URSA_COMMIT_UNKNOWN;
-	else if (table != NULL || reply->code == 409)
+	else if (table != NULL)
 		lake_stale(status, "table \"%s\" has just been created", self->api.names.table);
+	else if (reply->code == 409)
+	{
+		unity_fail_undecided(&self->api, status);
+		outcome = URSA_COMMIT_UNKNOWN;
+	}
 	else
 	{
 		rest_fail(&self->api.client, reply, URSA_LAKEHOUSE_CREATE_TABLE_ERROR, "create the table",

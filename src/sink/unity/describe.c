@@ -13,6 +13,9 @@
 
 #define FEATURE_PREFIX "delta.feature."
 
+/* An entry needs a column, and a table whose records were all bad has none yet. */
+#define STAND_IN_COLUMN "_no_columns_yet"
+
 static json_object *
 member(json_object *object, const char *key)
 {
@@ -71,7 +74,13 @@ print_columns(ByteBuffer *out, json_object *metadata)
 	const char *text = document_string(metadata, "schemaString");
 	json_object *schema = document_parse(bytes_of_text(text != NULL ? text : ""));
 
-	print_struct(out, document_array(schema, "fields"));
+	if (document_length(document_array(schema, "fields")) > 0)
+		print_struct(out, document_array(schema, "fields"));
+	else
+		document_print(out,
+					   "{'type':'struct','fields':[{'name':%s,'type':'string',"
+					   "'nullable':true,'metadata':{}}]}",
+					   STAND_IN_COLUMN);
 	out->failed |= schema == NULL;
 	json_object_put(schema);
 }

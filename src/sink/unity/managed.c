@@ -250,26 +250,29 @@ has_commit(UnityCatalog *self, json_object *table, const Staged *staged, bool *h
 		*has = document_member_is(document_item(commits, i), "file-name", staged->name);
 		return true;
 	}
-	return document_int(table, "latest-table-version", 0) < version ||
-		   is_published_as(self, version, staged->proposal->content, has, status);
+	return is_published_as(self, version, staged->proposal->content, has, status);
 }
 
 /*
  * A gateway that repeats a request makes our own commit look like a conflict, and
- * its files would be removed.  So we look who has the version.
+ * its files would be removed.  So we look who has the version.  If nobody has, the
+ * server was busy with another request, and that too may be ours.
  */
 static UrsaCommitOutcome
 judge_conflict(UnityCatalog *self, const Staged *staged, UrsaStatus *status)
 {
+	UrsaCommitOutcome outcome = URSA_COMMIT_UNKNOWN;
 	json_object *table;
-	bool is_ours = false;
-	bool ok = unity_fetch_table(&self->api, &table, status) &&
-			  has_commit(self, table, staged, &is_ours, status);
+	bool is_ours;
 
+	if (!unity_fetch_table(&self->api, &table, status))
+		return outcome;
+	if (document_int(table, "latest-table-version", 0) < staged->proposal->version)
+		unity_fail_undecided(&self->api, status);
+	else if (has_commit(self, table, staged, &is_ours, status))
+		outcome = is_ours ? URSA_COMMIT_DONE : URSA_COMMIT_CONFLICT;
 	json_object_put(table);
-	if (!ok)
-		return URSA_COMMIT_UNKNOWN;
-	return is_ours ? URSA_COMMIT_DONE : URSA_COMMIT_CONFLICT;
+	return outcome;
 }
 
 static UrsaCommitOutcome
