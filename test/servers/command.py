@@ -68,7 +68,6 @@ def main() -> int:
         if arguments.install:
             minio.install()
             iceberg.install()
-            unity.install_client()
             kafka.install()
             apicurio.install()
             clickhouse.install_old()

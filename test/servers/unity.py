@@ -10,33 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .process import (
-    JAVA,
-    Server,
-    free_port,
-    install_once,
-    run_installer,
-    running,
-    scratch_directory,
-)
+from .process import JAVA, Server, free_port, running, scratch_directory
 
 CLASSPATH = "URSA_MAT_UNITY_CLASSPATH"
 LAUNCHER = Path(__file__).parent / "unity_catalog/Launcher.java"
-CLIENT = "unitycatalog-client==0.6.0"
 API = "/api/2.1/unity-catalog"
 CATALOG = "main"
 ROOTLESS_CATALOG = "rootless"
-
-
-def install_client() -> Path:
-    """The official client pins older packages than ours, so it has a directory of its own."""
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    return install_once(
-        CLIENT.replace("==", "-"),
-        lambda directory: run_installer(
-            *pip, "--no-warn-conflicts", "--upgrade", "--target", directory, CLIENT
-        ),
-    )
 
 
 def call(connection: Mapping[str, str], method: str, path: str, body: object = None) -> Any:

@@ -197,6 +197,11 @@ class Double:
         match [method, *path]:
             case ["POST", "credentials" | "external-locations"]:
                 return arguments
+            case ["POST", "temporary-path-credentials"]:
+                (vended,) = self.credentials(arguments["url"])["storage-credentials"]
+                keys = {k[3:].replace("-", "_"): value for k, value in vended["config"].items()}
+                expiry = vended["expiration-time-ms"]
+                return {"aws_temp_credentials": keys, "expiration_time": expiry}
             case ["POST", "catalogs"]:
                 return self.catalogs.setdefault(arguments["name"], arguments)
             case ["GET", "catalogs", name]:
@@ -224,8 +229,6 @@ class Double:
             case ["GET", "config"]:
                 self.catalog(arguments["catalog"])
                 return {"endpoints": [], "protocol-version": "1.0"}
-            case ["GET", "temporary-path-credentials"]:
-                return self.credentials(arguments["location"])
             case ["GET", "staging-tables", table_id, "credentials"]:
                 if table_id not in self.staged:
                     raise RefusalError(404, "NoSuchTable", "no such staging table")

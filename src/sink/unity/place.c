@@ -15,19 +15,49 @@
 #include "sink/lake/errors.h"
 #include "sink/lake/location.h"
 
+#define VENDING "give keys for the table's files"
+
+/* Release 0.6 lists the Delta API's call for this but lacks it, so we translate the general one. */
+static json_object *
+fetch_path_credentials(UnityPlace *place, UrsaStatus *status)
+{
+	UrsaAllocator *allocator = place->stores.runtime->allocator;
+	json_object *translated;
+	json_object *reply;
+	json_object *keys;
+	ByteBuffer body;
+
+	buffer_init(&body, allocator);
+	document_print(&body, "{'url':%s,'operation':'PATH_CREATE_TABLE'}", place->location);
+	reply = unity_fetch(place->api, "/temporary-path-credentials", NULL, &body, VENDING, status);
+	buffer_reset(&body);
+	if (reply == NULL)
+		return NULL;
+	keys = document_object(reply, "aws_temp_credentials");
+	translated = document_build(
+		allocator,
+		"{'storage-credentials':[{'prefix':%s,'expiration-time-ms':%l,'config':{"
+		"'s3.access-key-id':%s,'s3.secret-access-key':%s,'s3.session-token':%s}}]}",
+		place->location, document_int(reply, "expiration_time", 0),
+		document_string(keys, "access_key_id"), document_string(keys, "secret_access_key"),
+		document_string(keys, "session_token"));
+	json_object_put(reply);
+	if (translated == NULL)
+		ursa_out_of_memory(status);
+	return translated;
+}
+
+/* Gets a DeltaCredentialsResponse. */
 static json_object *
 fetch_credentials(UnityPlace *place, UrsaStatus *status)
 {
-	static const char *const paths[] = {
-		[UNITY_PLACE_PATH] =
-			"/delta/v1/temporary-path-credentials?location=%a&operation=READ_WRITE",
-		[UNITY_PLACE_STAGED] = "/delta/v1/staging-tables/%a/credentials",
-		[UNITY_PLACE_TABLE] = UNITY_TABLE_PATH "/credentials?operation=READ_WRITE",
-	};
-
-	return unity_fetch(place->api, paths[place->kind],
-					   place->kind == UNITY_PLACE_PATH ? place->location : place->id, NULL,
-					   "give keys for the table's files", status);
+	if (place->kind == UNITY_PLACE_PATH)
+		return fetch_path_credentials(place, status);
+	return unity_fetch(place->api,
+					   place->kind == UNITY_PLACE_STAGED ? "/delta/v1/staging-tables/%a/credentials"
+														 : UNITY_TABLE_PATH
+						   "/credentials?operation=READ_WRITE",
+					   place->id, NULL, VENDING, status);
 }
 
 /* S3 has two schemes, so they are not compared. */
