@@ -1,5 +1,6 @@
 """Delta tables under Unity Catalog.  They pass on the real server and on its double."""
 
+import itertools
 import json
 import subprocess
 import time
@@ -79,6 +80,13 @@ def failure_of(stream, match):
     with pytest.raises(psycopg.Error, match=match):
         stream.flush()
     return stream.status()["hint"]
+
+
+def deliver_until(stream, condition):
+    """Commits records 0, 1 and so on, and returns how many."""
+    numbers = itertools.count()
+    wait_until(lambda: deliver(stream, {"id": next(numbers)}) or condition())
+    return next(numbers)
 
 
 def published(lake, stream):
@@ -419,10 +427,7 @@ def test_tokens_are_renewed_and_an_outage_of_their_issuer_passes(db, open_lake, 
     lake = open_lake("MANAGED", **OAUTH)
     issuer = Issuer(proxy, lake.server.connection["token"], lifetime=2)
     stream = db.stream(policy=QUICK)
-    sent = 0
-    while len(issuer.expiries) < 3:
-        deliver(stream, {"id": sent})
-        sent += 1
+    sent = deliver_until(stream, lambda: len(issuer.expiries) >= 3)
 
     issuer.is_up = False
     issuer.expiries.clear()
@@ -472,13 +477,12 @@ def test_vended_keys_are_renewed_when_due_or_refused(db, unity_on_s3, s3, proxy_
     stream = db.stream(policy=QUICK)
 
     def shorten(body):
-        body["storage-credentials"][0]["expiration-time-ms"] = int(time.time() * 1000) + 500
+        soon = body["expiration_time"] = int(time.time() * 1000) + 500
+        for credential in body.get("storage-credentials", []):
+            credential["expiration-time-ms"] = soon
 
-    short = proxy.inject("GET", "credentials", edited(shorten), times=None)
-    sent = 0
-    while len(proxy.seen("GET", "/events/credentials")) < 2:
-        deliver(stream, {"id": sent})
-        sent += 1
+    short = proxy.inject(".*", "credentials", edited(shorten), times=None)
+    sent = deliver_until(stream, lambda: len(proxy.seen("GET", "/events/credentials")) >= 2)
     assert ("staging-tables" if lake.is_managed else "temporary-path") in (
         proxy.seen(".*", "credentials")[0].target
     )
