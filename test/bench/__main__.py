@@ -16,6 +16,8 @@ from bench import (
     kafka,
     mirror,
     parquet,
+    shapes,
+    streams,
     unity,
     upsert,
 )
@@ -37,6 +39,8 @@ ROWS = {
         *kafka.ROWS,
         *parquet.ROWS,
         *upsert.ROWS,
+        *shapes.ROWS,
+        *streams.ROWS,
         *append.ROWS,
         *mirror.ROWS,
     ]

@@ -65,7 +65,7 @@ ROWS = [
         "log to Iceberg table, against single-threaded DuckDB from NDJSON to zstd Parquet",
         against_duckdb,
         [
-            Target("server CPU (s)", "at most", 1, "DuckDB's CPU (s)"),
+            Target("server CPU (s)", "at most", 0.5, "DuckDB's CPU (s)"),
             Target("data files (MB)", "at most", 1.05, "DuckDB's file (MB)"),
             WITHIN_WORKER_MEMORY,
         ],

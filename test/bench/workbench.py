@@ -22,6 +22,8 @@ class Workbench(ExitStack):
         super().__init__()
         self.cluster = cluster
         self.event_count = event_count
+        self.files: dict[str, Path] = {}
+        """Inputs that rows have made, for their later runs."""
 
     @cached_property
     def events(self) -> Path:
