@@ -8,12 +8,12 @@
 #include "sink/unity/catalog.h"
 
 /* Sets the latest version and the ratified commits from the table that the catalog holds. */
-extern bool unity_note_commits(UnityCatalog *catalog, UrsaStatus *status);
+extern bool unity_note_commits(UnityCatalog *self, UrsaStatus *status);
 
 /* Publishes the ratified commits, whoever made them.  A failure is only logged. */
-extern void unity_try_publishing(UnityCatalog *catalog);
+extern void unity_try_publishing(UnityCatalog *self);
 
-extern UrsaCommitOutcome unity_commit_managed(UnityCatalog *catalog, const DeltaProposal *proposal,
+extern UrsaCommitOutcome unity_commit_managed(UnityCatalog *self, const DeltaProposal *proposal,
 											  UrsaStatus *status);
 
 #endif /* URSA_SINK_UNITY_MANAGED_H */
