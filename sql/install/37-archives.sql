@@ -89,10 +89,20 @@ LANGUAGE plpgsql AS $$
 DECLARE
     archives int[] := ARRAY(SELECT id FROM _streams s
                             WHERE archive_of = ANY (streams) AND NOT EXISTS (SELECT FROM _topics WHERE stream_id = s.id));
+    grown _lanes;
 BEGIN
     IF archives = '{}' THEN
         RETURN;
     END IF;
+
+    -- Without a table, no commit of the stream's own keeps its index small.
+    FOR grown IN SELECT x.* FROM _lanes a JOIN _lanes x ON (x.stream_id, x.lane) = (a.log_id, a.lane)
+                 JOIN _bindings b ON b.stream_id = x.stream_id
+                 WHERE a.stream_id = ANY (archives) AND a.end_offset < x.end_offset AND x.stream_id <> ALL (b.destinations) LOOP
+        grown.committed_offset := _delivered_offset(grown);
+        PERFORM _merge_index_rows(grown);
+    END LOOP;
+
     PERFORM _lock_delivery(archive) FROM unnest(archives) archive;
     INSERT INTO _lanes (stream_id, lane, log_id, earliest_offset, end_offset, end_position)
     SELECT s.id, l.lane, l.stream_id, l.earliest_offset, l.end_offset, l.end_position

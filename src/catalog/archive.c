@@ -15,6 +15,7 @@
 #include "host/runtime.h"
 #include "host/settings.h"
 #include "host/text.h"
+#include "log/pending.h"
 #include "source/archive/cursor.h"
 
 struct ArchiveSource
@@ -24,6 +25,8 @@ struct ArchiveSource
 	Document *problem; /* why the archive may not be opened, or NULL */
 	Document *lanes;
 	ArchiveCursor *cursor; /* NULL until the first read */
+	int64 bytes_read;
+	int64 records_read;
 	MemoryContextCallback on_reset;
 };
 
@@ -93,10 +96,22 @@ archive_source_read(ArchiveSource *source, const ReadRequest *request, ChunkBuff
 {
 	int64 end = lane_number(source, request->lane, "end", 0);
 
-	return read_records(source,
-						&(ArchiveRead){request->lane, request->from, Min(request->end, end),
-									   PG_INT64_MIN, &buffer->bytes, &buffer->records},
-						chunk, status);
+	if (!read_records(source,
+					  &(ArchiveRead){request->lane, request->from, Min(request->end, end),
+									 PG_INT64_MIN, &buffer->bytes, &buffer->records},
+					  chunk, status))
+		return false;
+	for (int i = 0; i < chunk->count; i++)
+		source->bytes_read += (int64) record_bytes(&chunk->records[i]);
+	source->records_read += chunk->count;
+	return true;
+}
+
+void
+archive_source_describe(const ArchiveSource *source, StringInfo outcome)
+{
+	if (source->records_read > 0)
+		json_member_int(outcome, "recordBytes", source->bytes_read / source->records_read + 1);
 }
 
 bool

@@ -5,6 +5,8 @@
 #ifndef URSA_CATALOG_ARCHIVE_H
 #define URSA_CATALOG_ARCHIVE_H
 
+#include "lib/stringinfo.h"
+
 #include "host/document.h"
 #include "log/reader.h"
 
@@ -18,6 +20,9 @@ extern bool archive_source_has(const ArchiveSource *source, const ReadRequest *r
 
 extern bool archive_source_read(ArchiveSource *source, const ReadRequest *request,
 								ChunkBuffer *buffer, UrsaChunk *chunk, UrsaStatus *status);
+
+/* Adds to an attempt's outcome how large the records were, by which a topic's tasks are cut. */
+extern void archive_source_describe(const ArchiveSource *source, StringInfo outcome);
 
 /*
  * Finds the times that lanes have been moved to.  *offsets is what _end_search()

@@ -145,6 +145,8 @@ source_describe(const StreamSource *source, StringInfo outcome)
 
 	if (source->topic != NULL)
 		topic_describe(source->topic, outcome);
+	if (source->archive != NULL && outcome->len == length)
+		archive_source_describe(source->archive, outcome);
 	if (source->leader != NULL && outcome->len == length)
 		source_describe(source->leader, outcome);
 }

@@ -6,9 +6,11 @@ import shutil
 import time
 from datetime import UTC, datetime, timedelta
 
-import archives
 import psycopg
 import pytest
+from pyarrow.fs import FileSelector
+
+import archives
 from archives import (
     AT_ONCE,
     LAYOUTS,
@@ -25,7 +27,6 @@ from archives import (
 from harness import Database, Session, Stream, wait_until
 from harness.readers import read_delta
 from kafka_topics import numbers, status_in
-from pyarrow.fs import FileSelector
 from servers.proxy import Hold, lose_reply, respond
 from store_driver import arrow_s3
 
@@ -213,6 +214,26 @@ def test_one_read_feeds_a_table_and_an_archive_that_are_level(db):
     assert (
         sorted(json.loads(each.value)["n"] for each in archived) == column(stream) == [*range(30)]
     )
+
+
+def test_a_trickle_into_an_archive_alone_keeps_the_logs_index_small(db):
+    stream = db.stream(policy=NO_TABLE, archive=vault(db))
+    for n in range(20):
+        stream.append({"n": n})
+        stream.flush()
+    assert db.value("SELECT count(*) FROM ursa_mat._log_index") < 16
+    assert values(stream) == numbers(20)
+
+
+def test_a_keyed_table_is_backfilled_with_its_deletes(db):
+    keyed = {"writeMode": "UPSERT"}
+    stream = db.stream(policy={"framework": keyed}, archive=vault(db), keyFormat="JSON")
+    for value, key in [({"n": 1}, 1), ({"n": 2}, 2), ({"n": 3}, 1), (None, 2)]:
+        arguments = (value and json.dumps(value), json.dumps({"id": key}))
+        db.sql("SELECT ursa_mat.append('shop', 'events', %s::text, %s::text)", *arguments)
+    forget_log(stream)
+    new_table(stream, "again", **keyed)
+    assert column(stream) == [3]
 
 
 def test_an_archive_that_is_added_later_starts_with_the_log(db):

@@ -7,10 +7,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import archives
 import psycopg
 import pyarrow.parquet
 import pytest
+
+import archives
 from archives import BATCHED, DECODED, LAYOUTS, NO_TABLE, data_files, forget_log, rows_of, vault
 from avro_records import array, encode, record
 from harness import duckdb_connection
@@ -172,6 +173,35 @@ def test_the_decoded_layout_is_queried_as_it_lies(db):
         (None, None, 0, True, None),
     ]
     archives.compact(stream)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_large_records_and_many_partitions_come_back(db, layout):
+    stream = db.stream(policy=NO_TABLE, archive=vault(db, layout=layout), partitions=200)
+    large = [json.dumps({"s": random.Random(n).randbytes(7_000_000).hex()}) for n in range(2)]
+    for value in large:
+        db.sql("SELECT ursa_mat.append('shop', 'events', %s::text, partition => 7)", value)
+        db.sql(
+            "SELECT count(ursa_mat.append('shop', 'events', '{\"n\":' || p || '}', partition => p))"
+            " FROM generate_series(0, 199) p"
+        )
+        forget_log(stream)
+    archives.compact(stream)
+    assert len(data_files(stream)) == 1
+    assert [entry["value"].decode() for entry in stream.log(7)][::2] == large
+    assert [entry["value"] for entry in stream.log(199)] == [b'{"n":199}'] * 2
+
+
+def test_the_spelling_of_stored_values_never_changes(db):
+    values = [
+        '{"i":-9223372036854775808,"x":0.30000000000000004,"s":"\\u000a\\"\\\\é","b":true}',
+        *(f'{{"x":{x}}}' for x in ["2.0", "-0.0", "1e+300", "1e-05", "0.0001", "-12.5"]),
+    ]
+    stream = db.stream(policy=NO_TABLE, archive=vault(db, layout=DECODED))
+    stream.append(*values)
+    forget_log(stream)
+    assert [row["_value"] for row in rows_of(data_files(stream))] == [None] * len(values)
+    assert [entry["value"].decode() for entry in stream.log()] == values
 
 
 def test_a_layout_can_change_and_compaction_follows(db):

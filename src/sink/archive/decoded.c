@@ -11,6 +11,9 @@
 #include "sink/archive/layout.h"
 #include "sink/archive/spelling.h"
 
+/* After this many values in a row that no spelling gives, the rest of a batch is not tried. */
+#define MAX_MISSES 32
+
 typedef enum Column
 {
 	PARTITION,
@@ -36,7 +39,7 @@ static UrsaField columns[COLUMNS] = {
 	{.name = "_headers", .type = URSA_TYPE_STRING},
 	{.name = "_schema_version", .type = URSA_TYPE_INT, .required = true},
 	{.name = "_value", .type = URSA_TYPE_BINARY},
-	{.name = "_spelling", .type = URSA_TYPE_INT, .required = true},
+	{.name = "_spelling", .type = URSA_TYPE_LONG, .required = true},
 	{.name = "_error", .type = URSA_TYPE_STRING},
 	{.name = "_timestamp_type", .type = URSA_TYPE_INT, .required = true},
 	{.name = "_kafka_timestamp", .type = URSA_TYPE_LONG, .required = true},
@@ -59,6 +62,7 @@ typedef struct DecodedEncoder
 	BatchBuilder *values;	/* used only to leave rows for rejected records */
 	BatchBuilder *envelopes;
 	ArchiveSpelling spelling; /* the one that fitted last */
+	int misses;
 	ByteBuffer text;
 	ByteBuffer row_records;
 } DecodedEncoder;
@@ -204,14 +208,20 @@ find_spelling(DecodedEncoder *encoder, const struct ArrowArray *values, int32_t 
 {
 	UrsaBytes value = encoder->records[row].value;
 
-	for (int tries = 0; tries < 2 && value.size > 0 && value.data[0] == '{'; tries++)
+	if (value.size == 0 || value.data[0] != '{' || encoder->misses == MAX_MISSES)
+		return ARCHIVE_UNSPELLED;
+	for (int tries = 0; tries < 2; tries++)
 	{
 		encoder->text.size = 0;
 		if (archive_spell(&encoder->text, &encoder->value_schema, values, row, encoder->spelling) &&
 			bytes_equal(buffer_bytes(&encoder->text), value))
+		{
+			encoder->misses = 0;
 			return encoder->spelling;
+		}
 		encoder->spelling = encoder->spelling == ARCHIVE_COMPACT ? ARCHIVE_SPACED : ARCHIVE_COMPACT;
 	}
+	encoder->misses++;
 	return ARCHIVE_UNSPELLED;
 }
 
@@ -237,7 +247,7 @@ add_envelope(DecodedEncoder *encoder, const struct ArrowArray *values, int32_t r
 		   put_optional(&column[HEADERS], row, record->headers) &&
 		   column_put_int(&column[SCHEMA_VERSION], row, record->schema_version) &&
 		   (spelling != ARCHIVE_UNSPELLED || put_optional(&column[VALUE], row, record->value)) &&
-		   column_put_int(&column[SPELLING], row, (int32_t) spelling) &&
+		   column_put_long(&column[SPELLING], row, spelling) &&
 		   column_put_int(&column[TIMESTAMP_TYPE], row, (int32_t) record->timestamp_type) &&
 		   column_put_long(&column[KAFKA_TIMESTAMP], row, record->kafka_timestamp) &&
 		   put_optional(&column[KAFKA_HEADERS], row, record->kafka_headers);
@@ -248,6 +258,7 @@ build_envelopes(DecodedEncoder *encoder, const struct ArrowArray *values, UrsaBa
 				UrsaStatus *status)
 {
 	encoder->row_records.size = 0;
+	encoder->misses = 0;
 	for (int32_t row = 0; row < values->length; row++)
 	{
 		if (!add_envelope(encoder, values, row))
@@ -319,12 +330,33 @@ encode_decoded(void *self, const UrsaRecord *records, int count, int *consumed, 
 	return join_envelopes(encoder, batch, status) ? URSA_ENCODE_DONE : URSA_ENCODE_FAILED;
 }
 
+UrsaField
+archive_decoded_projection(const ParquetReader *file)
+{
+	UrsaField schema = *parquet_reader_schema(file);
+	int64_t least;
+	int64_t most;
+
+	for (int group = 0; group < parquet_reader_group_count(file); group++)
+	{
+		if (!parquet_reader_group_bounds(file, group, columns[SPELLING].name, &least, &most) ||
+			most != ARCHIVE_UNSPELLED)
+			return schema;
+	}
+	if (schema.child_count > COLUMNS)
+	{
+		schema.children += schema.child_count - COLUMNS;
+		schema.child_count = COLUMNS;
+	}
+	return schema;
+}
+
 static bool
 decode_row(const UrsaField *value_schema, const struct ArrowArray *rows, int32_t row,
 		   ByteBuffer *text, UrsaRecord *record, UrsaStatus *status)
 {
 	struct ArrowArray *const *column = rows->children + value_schema->child_count;
-	ArchiveSpelling spelling = (ArchiveSpelling) archive_int_at(column[SPELLING], row);
+	ArchiveSpelling spelling = (ArchiveSpelling) archive_long_at(column[SPELLING], row);
 
 	*record = (UrsaRecord){
 		.partition = archive_int_at(column[PARTITION], row),

@@ -9,6 +9,7 @@
 #define URSA_SINK_ARCHIVE_LAYOUT_H
 
 #include "base/buffer.h"
+#include "format/parquet/reader.h"
 #include "format/value.h"
 #include "ursa_mat/serde.h"
 
@@ -23,6 +24,9 @@
 
 extern const UrsaSerde archive_batched_serde;
 extern const UrsaSerde archive_decoded_serde;
+
+/* The columns of a file from which its records can be had.  They point into its schema. */
+extern UrsaField archive_decoded_projection(const ParquetReader *file);
 
 /* Fails unless a schema's columns, from "first" on, begin with these. */
 extern bool archive_check_columns(const UrsaField *schema, int first, const UrsaField *columns,

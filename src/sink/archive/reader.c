@@ -52,8 +52,10 @@ start_reading(ArchiveReader *reader, UrsaStatus *status)
 	if (serde == NULL || serde->decoder == NULL)
 		return archive_damaged(status, "a file has an unknown layout");
 	reader->decoder = serde->decoder;
-	return parquet_reader_project(reader->parquet, parquet_reader_schema(reader->parquet),
-								  PARQUET_BY_NAME, status);
+	reader->projection = serde == &archive_decoded_serde
+							 ? archive_decoded_projection(reader->parquet)
+							 : *parquet_reader_schema(reader->parquet);
+	return parquet_reader_project(reader->parquet, &reader->projection, PARQUET_BY_NAME, status);
 }
 
 static bool

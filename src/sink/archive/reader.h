@@ -27,6 +27,7 @@ typedef struct ArchiveReader
 	ArchiveFooter footer;
 	ParquetReader *parquet;
 	const UrsaEntryDecoder *decoder; /* NULL until the first read */
+	UrsaField projection;
 
 	/* Where the next batch comes from. */
 	int group;
