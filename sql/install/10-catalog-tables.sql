@@ -63,7 +63,9 @@ CREATE TABLE _bindings (
     problem jsonb,                          -- why the policy cannot be applied
     deliverable boolean NOT NULL DEFAULT false,
     paused boolean NOT NULL DEFAULT false,
-    destinations int[] NOT NULL DEFAULT '{}',   -- itself for its table, its archive, or both
+    -- What the log and flush() wait for: its table, its archive, or both.
+    awaits_table boolean NOT NULL DEFAULT false,
+    awaited_archive int,
     -- The table that progress refers to.  It outlasts a time without a policy.
     catalog text,
     table_namespace text,

@@ -20,18 +20,21 @@ RETURN least(l.earliest_offset, (SELECT archived_from FROM _archived a
 
 -- How far the slower of a stream's destinations has come.  Replays are the table's alone.
 CREATE VIEW _slowest AS
-SELECT l.stream_id, l.lane, x.destination, x.committed_offset
-FROM _lanes l JOIN _bindings b USING (stream_id),
-     LATERAL (SELECT destination, coalesce(d.committed_offset, 0) AS committed_offset
-              FROM unnest(b.destinations) destination
-              LEFT JOIN _lanes d ON (d.stream_id, d.lane) = (destination, l.lane)
-              WHERE l.lane >= 0 OR destination = l.stream_id
-              ORDER BY 2 LIMIT 1) x;
+SELECT l.stream_id, l.lane, l.end_offset,
+       CASE WHEN x.is_archive THEN b.awaited_archive ELSE l.stream_id END AS destination,
+       CASE WHEN x.is_archive THEN coalesce(a.committed_offset, 0) ELSE l.committed_offset END AS committed_offset
+FROM _lanes l JOIN _bindings b USING (stream_id)
+LEFT JOIN _lanes a ON (a.stream_id, a.lane) = (b.awaited_archive, l.lane),
+     LATERAL (SELECT b.awaited_archive IS NOT NULL AND l.lane >= 0
+                     AND (NOT b.awaits_table OR coalesce(a.committed_offset, 0) < l.committed_offset) AS is_archive) x
+WHERE b.awaits_table OR x.is_archive;
 
 CREATE FUNCTION _delivered_offset(l _lanes) RETURNS bigint STABLE
 RETURN (SELECT committed_offset FROM _slowest WHERE (stream_id, lane) = (l.stream_id, l.lane));
 
--- As _backlog, for what either destination still lacks.
+-- As _backlog, for what either destination still lacks.  The LIMIT keeps a question about
+-- one stream from working out the backlog of all.
 CREATE VIEW _undelivered AS
 SELECT s.stream_id, s.lane, k.records, k.bytes, k.oldest
-FROM _slowest s JOIN _backlog k ON (k.stream_id, k.lane) = (s.destination, s.lane);
+FROM _slowest s, LATERAL (SELECT * FROM _backlog WHERE (stream_id, lane) = (s.destination, s.lane) LIMIT 1) k
+WHERE s.committed_offset < s.end_offset;

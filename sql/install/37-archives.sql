@@ -98,7 +98,7 @@ BEGIN
     -- Without a table, no commit of the stream's own keeps its index small.
     FOR grown IN SELECT x.* FROM _lanes a JOIN _lanes x ON (x.stream_id, x.lane) = (a.log_id, a.lane)
                  JOIN _bindings b ON b.stream_id = x.stream_id
-                 WHERE a.stream_id = ANY (archives) AND a.end_offset < x.end_offset AND x.stream_id <> ALL (b.destinations) LOOP
+                 WHERE a.stream_id = ANY (archives) AND a.end_offset < x.end_offset AND NOT b.awaits_table LOOP
         grown.committed_offset := _delivered_offset(grown);
         PERFORM _merge_index_rows(grown);
     END LOOP;
@@ -141,8 +141,7 @@ BEGIN
     IF archive IS NULL AND wanted IS NOT NULL THEN
         archive := _add_archive(s);
     END IF;
-    UPDATE _bindings
-    SET destinations = CASE WHEN wanted IS NULL THEN ARRAY[s.id] WHEN has_table THEN ARRAY[s.id, archive] ELSE ARRAY[archive] END
+    UPDATE _bindings SET awaits_table = has_table OR wanted IS NULL, awaited_archive = CASE WHEN wanted IS NOT NULL THEN archive END
     WHERE stream_id = s.id;
     IF archive IS NULL THEN
         RETURN NULL;

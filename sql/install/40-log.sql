@@ -207,9 +207,10 @@ BEGIN
         SELECT x.stream_id, now() - x.retention AS up_to, least(x.retention_bytes, x.max_log_bytes) AS keep_bytes
         FROM _bindings x JOIN _deliveries d USING (stream_id) NATURAL JOIN _home,
             LATERAL (SELECT min(oldest.appended_at) AS oldest,
-                            sum(l.end_position - l.earliest_position - coalesce(k.bytes, 0)) AS bytes
-                     FROM _lanes l JOIN _slowest slowest USING (stream_id, lane)
-                     LEFT JOIN _backlog k ON (k.stream_id, k.lane) = (slowest.destination, l.lane),
+                            sum(l.end_position - l.earliest_position
+                                - coalesce((SELECT bytes FROM _backlog k
+                                            WHERE (k.stream_id, k.lane) = (slowest.destination, l.lane)), 0)) AS bytes
+                     FROM _lanes l JOIN _slowest slowest USING (stream_id, lane),
                          LATERAL (SELECT * FROM _log_index i
                                   WHERE (i.stream_id, i.partition) = (l.stream_id, l.lane)
                                     AND i.end_offset > l.earliest_offset

@@ -169,7 +169,7 @@ BEGIN
         ORDER BY ready_at, x.served_at NULLS FIRST
     LOOP
         CONTINUE WHEN candidate.archive_of IS NOT NULL AND candidate.ready_at <= now()
-                  AND _awaits_table(candidate.delivery, candidate.archive_of);
+                  AND _follows_table(candidate.delivery, candidate.archive_of);
         IF attempt IS NOT NULL OR candidate.ready_at > now() THEN
             next_at := least(next_at, candidate.ready_at);
             EXIT;

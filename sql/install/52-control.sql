@@ -7,7 +7,7 @@ RETURN _problem('the stream was restored or copied from another database',
 -- Each stream's state, with what stands in its way.  The LIMIT tells the planner what
 -- no ANALYZE will, and so keeps it from compiling queries over this view with JIT.
 CREATE VIEW _states AS
-SELECT d.stream_id,
+SELECT d.stream_id, b.deliverable, b.awaits_table, b.awaited_archive,
        CASE WHEN d.home <> h.home OR b.problem IS NOT NULL OR d.suspended THEN 'SUSPENDED'
             WHEN d.paused OR b.paused THEN 'PAUSED'
             WHEN NOT b.deliverable THEN 'PENDING'
@@ -28,13 +28,14 @@ FROM _deliveries d JOIN _bindings b USING (stream_id) LEFT JOIN _topics t USING 
 
 -- The same for a stream as its users see it: the state of whichever destination is worse off.
 CREATE VIEW _stream_states AS
-SELECT b.stream_id, worse.*
-FROM _bindings b,
-     LATERAL (SELECT t.state, t.hold, x.deliverable,
-                     t.error || CASE WHEN t.stream_id = b.stream_id THEN '{}'
-                                     ELSE jsonb_build_object('message', 'archive: ' || (t.error ->> 'message')) END AS error
-              FROM _states t JOIN _bindings x USING (stream_id) WHERE t.stream_id = ANY (b.destinations)
-              ORDER BY array_position('{SUSPENDED,PAUSED,DEGRADED}', t.state), t.stream_id <> b.stream_id LIMIT 1) worse;
+SELECT t.stream_id, CASE WHEN x.is_archive THEN a.state ELSE t.state END AS state,
+       CASE WHEN x.is_archive THEN a.error || jsonb_build_object('message', 'archive: ' || (a.error ->> 'message'))
+            ELSE t.error END AS error,
+       CASE WHEN x.is_archive THEN a.hold ELSE t.hold END AS hold,
+       CASE WHEN x.is_archive THEN a.deliverable ELSE t.deliverable END AS deliverable
+FROM _states t LEFT JOIN _states a ON a.stream_id = t.awaited_archive,
+     LATERAL (SELECT NOT t.awaits_table OR a.state = 'SUSPENDED' AND t.state <> 'SUSPENDED'
+                     OR a.state = 'DEGRADED' AND t.state IN ('PENDING', 'RUNNING') AS is_archive) x;
 
 CREATE FUNCTION _offset_at(l _lanes, moment timestamptz) RETURNS bigint
 BEGIN ATOMIC
@@ -187,7 +188,8 @@ BEGIN
 
     -- Any other disagreement is looked at again, in case the table was mended.  So is a
     -- topic's gap, until an attempt has shown that the table lacks those records.
-    trouble := (SELECT _gap_problem(destination) FROM _bindings WHERE stream_id = stream AND destination = ANY (destinations));
+    trouble := (SELECT _gap_problem(destination) FROM _bindings
+                WHERE stream_id = stream AND (destination = awaited_archive OR destination = stream AND awaits_table));
     IF trouble IS NOT NULL AND (t.stream_id IS NULL OR d.error ->> 'code' = 'NO_SUCH_OFFSET') THEN
         PERFORM _raise('object_not_in_prerequisite_state', trouble ->> 'message', trouble ->> 'hint');
     END IF;
@@ -304,8 +306,8 @@ BEGIN
         END IF;
     END IF;
     SELECT unnumbered + coalesce(sum(greatest(0, coalesce((wait -> 'ends' -> lane::text)::bigint, end_offset)
-                                                 - s.committed_offset)), 0)
-    INTO remaining FROM _lanes JOIN _slowest s USING (stream_id, lane) WHERE stream_id = stream AND NOT numbering_only;
+                                                 - committed_offset)), 0)
+    INTO remaining FROM _slowest WHERE stream_id = stream AND NOT numbering_only;
 
     cause := CASE WHEN d.state = 'SUSPENDED' THEN d.error ELSE d.hold END;
     IF cause IS NOT NULL AND NOT numbering_only AND (remaining > 0 OR NOT d.deliverable) THEN

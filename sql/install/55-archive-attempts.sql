@@ -13,7 +13,7 @@ END;
 
 -- Whether an archive is best left to the worker that delivers its stream's table: it has
 -- been given that worker's tasks, or is level with a table that is well and will be due.
-CREATE FUNCTION _awaits_table(archive _deliveries, stream int) RETURNS boolean
+CREATE FUNCTION _follows_table(archive _deliveries, stream int) RETURNS boolean
 LANGUAGE plpgsql AS $$
 BEGIN
     IF archive.is_led THEN

@@ -161,7 +161,7 @@ def test_an_archive_that_is_stuck_holds_the_log_and_flush_but_not_the_table(db, 
     assert (status["last_error"][:9], status["lag_records"]) == ("archive: ", 4)
     with pytest.raises((CANNOT_DELIVER, psycopg.errors.QueryCanceled), match="archive: "):
         stream.flush("100 ms")
-    assert stream.call("trim_log") == 0
+    assert (stream.call("trim_log"), archive_of(stream)["lag_records"]) == (0, 4)
     with pytest.raises(CANNOT_DELIVER, match="4 undelivered"):
         stream.call("drop_stream")
 
@@ -214,6 +214,15 @@ def test_one_read_feeds_a_table_and_an_archive_that_are_level(db):
     assert (
         sorted(json.loads(each.value)["n"] for each in archived) == column(stream) == [*range(30)]
     )
+
+
+@pytest.mark.slow
+def test_retention_frees_what_an_archive_alone_has_taken(db):
+    stream = db.stream(policy=NO_TABLE, archive=vault(db), retention=0)
+    stream.append(*numbers(3))
+    stream.flush()
+    wait_until(lambda: stream.status()["log_bytes"] == 0, "retention")
+    assert values(stream) == numbers(3)
 
 
 def test_a_trickle_into_an_archive_alone_keeps_the_logs_index_small(db):

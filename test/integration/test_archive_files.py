@@ -175,6 +175,7 @@ def test_the_decoded_layout_is_queried_as_it_lies(db):
     archives.compact(stream)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_large_records_and_many_partitions_come_back(db, layout):
     stream = db.stream(policy=NO_TABLE, archive=vault(db, layout=layout), partitions=200)
@@ -224,6 +225,7 @@ def commit_singly(stream, count):
     forget_log(stream)
 
 
+@pytest.mark.slow
 def test_many_commits_leave_few_files_unasked(db):
     vault(db)
     stream = db.stream()
@@ -233,6 +235,7 @@ def test_many_commits_leave_few_files_unasked(db):
     assert [json.loads(entry["value"]) for entry in stream.log()] == numbers(150)
 
 
+@pytest.mark.slow
 def test_the_index_stays_small_and_is_rebuilt_from_the_files(db):
     vault(db)
     stream = db.stream(policy={"catalogRef": "vault", "table": {"targetFileSizeBytes": 1}})
