@@ -3,7 +3,7 @@
 # PGXS shares this namespace, and is absent on a bare machine until "setup" has run.  So whatever
 # needs its variables runs in a make of its own.
 
-.PHONY: test quick lint format unit regress integration fuzz demo bench
+.PHONY: test quick lint format unit regress integration fuzz chaos soak demo bench
 .PHONY: setup-run setup-lint setup-fuzz setup-test
 
 VENV_BIN = $(or $(URSA_MAT_VENV),build/venv)/bin
@@ -36,6 +36,15 @@ demo: setup-run
 
 bench: setup-run
 	@$(RUN_PYTHON) -m bench $(if $(RUNS),--runs=$(RUNS)) $(if $(EVENTS),--events=$(EVENTS)) $(ONLY)
+
+chaos: setup-test
+	@$(RUN_PYTHON) -m pytest test/integration/test_fault_points.py test/integration/test_chaos.py \
+		-q -s --thorough $(if $(SEED),--seed=$(SEED)) $(if $(FAULTS),--faults=$(FAULTS)) \
+		$(if $(PERCENT),--percent=$(PERCENT)) $(if $(ONLY),-k '$(ONLY)')
+
+soak: setup-test
+	@$(RUN_PYTHON) -m pytest test/integration/soak.py -q -rP --numprocesses=4 \
+		$(if $(MINUTES),--minutes=$(MINUTES)) $(if $(ONLY),-k '$(ONLY)')
 
 setup-run setup-lint setup-fuzz setup-test: setup-%:
 	@test/tools/setup $*
@@ -108,6 +117,18 @@ build/bench/%: test/bench/%.c $(BENCH_OBJECTS)
 	@mkdir -p $(@D)
 	gcc $(LOWER_CFLAGS) -O2 $^ $(LIBRARIES) -o $@
 
+# The extension's own objects again, linked so that their effects pass through fault points.
+
+FAULT_SOURCES := $(wildcard test/faults/*.c)
+FAULT_WRAPS = $(shell sed -n 's/^WRAP(\(.*\));/-Wl,--wrap=\1/p' $(FAULT_SOURCES))
+
+build/faults/%.o: test/faults/%.c Makefile build/facts/server
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(CPPFLAGS) -c $< -o $@
+
+build/faults/ursa_mat.so: $(OBJS) $(FAULT_SOURCES:test/%.c=build/%.o) build/facts/sources
+	$(CC) $(CFLAGS) -shared $(filter %.o,$^) $(FAULT_WRAPS) $(LDFLAGS) $(LIBRARIES) -o $@
+
 # Linters.  A C file is checked again only when it, a header that it includes or a rule changed.
 
 SOURCE_FILES = $(shell find $(or $(ONLY),src test .ci) -type f -not -path '*/__pycache__/*')
@@ -150,6 +171,6 @@ format: setup-lint
 .PHONY: clean-development
 clean: clean-development
 clean-development:
-	rm -rf $(addprefix build/,bench cache facts fuzz lint regress sanitized)
+	rm -rf $(addprefix build/,bench cache facts faults fuzz lint regress sanitized)
 
--include $(shell find build/fuzz build/sanitized build/lint -name '*.d' 2>/dev/null)
+-include $(shell find build/faults build/fuzz build/sanitized build/lint -name '*.d' 2>/dev/null)

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.account import server_directory
-from harness.project import make, pg_directory
+from harness.project import ROOT, make, pg_directory
+
+FAULT_LIBRARY = "build/faults/ursa_mat.so"
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Install:
 
 
 @contextmanager
-def staged_install() -> Iterator[Install]:
+def staged_install(*, fault_points: bool = False) -> Iterator[Install]:
     """Build the checkout and install it under a temporary DESTDIR.
 
     A server finds its libraries and extensions relative to its own program.  So a copy of that
@@ -34,6 +36,9 @@ def staged_install() -> Iterator[Install]:
     try:
         make("install", f"DESTDIR={stage}")
         bindir, pkglibdir = pg_directory("bindir"), pg_directory("pkglibdir")
+        if fault_points:
+            make(FAULT_LIBRARY)
+            shutil.copyfile(ROOT / FAULT_LIBRARY, staged(pkglibdir) / "ursa_mat.so")
         _link_missing(pg_directory("sharedir"), staged(pg_directory("sharedir")))
         _link_missing(pkglibdir, staged(pkglibdir))
         shutil.copytree(bindir, staged(bindir), copy_function=_copy_server, dirs_exist_ok=True)

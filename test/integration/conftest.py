@@ -16,11 +16,22 @@ pytest_plugins = [
     "kafka_topics",
     "library_fixtures",
     "server_fixtures",
+    "fault_points",
+    "workload",
 ]
 
 # For each cluster that a test uses, where its log stood when the test began.
 LOG_STARTS = pytest.StashKey[dict]()
 CRASH = "terminating any other active server processes"
+
+
+def pytest_addoption(parser):
+    """Those of "make chaos"."""
+    parser.addoption("--thorough", action="store_true", help="every fault point, sink and catalog")
+    parser.addoption("--seed", type=int, default=1, help="chooses the faults and the records")
+    parser.addoption("--percent", type=int, default=100, help="of the points, when thorough")
+    parser.addoption("--faults", type=int, default=1000, help="how many a thorough chaos run has")
+    parser.addoption("--minutes", type=float, default=20, help="how long the soak lasts")
 
 
 @pytest.fixture(scope="session")
@@ -59,7 +70,7 @@ def new_cluster(install, request):
     """Starts a private cluster, given the arguments of Cluster that follow the install."""
     with ExitStack() as clusters:
 
-        def start(settings=None, **options):
+        def start(settings=None, install=install, **options):
             cluster = clusters.enter_context(Cluster(install, settings, **options))
             request.node.stash.setdefault(LOG_STARTS, {})[cluster] = 0
             return cluster
