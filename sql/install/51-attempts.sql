@@ -189,7 +189,9 @@ BEGIN
     SET table_id = d.table_id, table_location = d.table_location, metadata_location = d.metadata_location,
         last_commit_at = d.last_commit_at, adopt = d.adopt, accept = NULL,
         commits = commits + 1, records_committed = records_committed + (outcome -> 'records')::bigint,
-        attempt_id = nullif(attempt_id, a.id), failures = 0, restarts = 0, interruptions = 0, crashes = 0, retry_at = NULL,
+        -- An attempt that finds an earlier winner ends with it, even if its worker gets no further.
+        attempt_id = (SELECT id FROM _attempts WHERE id = attempt_id AND state <> 'lost'),
+        failures = 0, restarts = 0, interruptions = 0, crashes = 0, retry_at = NULL,
         error = CASE WHEN suspended THEN error END
     WHERE stream_id = a.stream_id;
 
@@ -243,11 +245,11 @@ DECLARE
     d _deliveries := _lock_delivery(stream);
     a _attempts := (SELECT x FROM _attempts x WHERE id = attempt);
 BEGIN
+    IF NOT (ending -> 'mayHaveLanded')::boolean AND (d.attempt_id = attempt OR a.state = 'lost') THEN
+        PERFORM _abandon(a, (ending -> 'wroteFiles')::boolean);
+    END IF;
     IF d.attempt_id IS DISTINCT FROM attempt THEN
         RETURN;
-    END IF;
-    IF NOT (ending -> 'mayHaveLanded')::boolean THEN
-        PERFORM _abandon(a, (ending -> 'wroteFiles')::boolean);
     END IF;
     UPDATE _deliveries
     SET attempt_id = NULL, restarts = restarts + 1,

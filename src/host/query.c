@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include <signal.h>
+
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
@@ -133,6 +135,31 @@ extension_was_seen(void)
 	return OidIsValid(first_extension);
 }
 
+static void
+mask_cancel(int how)
+{
+	sigset_t cancel;
+
+	sigemptyset(&cancel);
+	sigaddset(&cancel, SIGINT);
+	pthread_sigmask(how, &cancel, NULL);
+}
+
+/*
+ * A commit whose wait for a synchronous standby is cut short returns as if all were
+ * well.  If the worker then went on to the table, a promoted standby would find there an
+ * attempt that it never heard of.  So a cancel must wait, and a worker that is to end,
+ * as when its postmaster has died, ends here.
+ */
+static void
+commit_everywhere(void)
+{
+	mask_cancel(SIG_BLOCK);
+	CommitTransactionCommand();
+	if (ProcDiePending)
+		ProcessInterrupts();
+}
+
 bool
 transaction_run(void (*body)(void *context), void *context, UrsaStatus *status)
 {
@@ -149,7 +176,7 @@ transaction_run(void (*body)(void *context), void *context, UrsaStatus *status)
 		body(context);
 		SPI_finish();
 		PopActiveSnapshot();
-		CommitTransactionCommand();
+		commit_everywhere();
 	}
 	PG_CATCH();
 	{
@@ -163,6 +190,7 @@ transaction_run(void (*body)(void *context), void *context, UrsaStatus *status)
 	}
 	PG_END_TRY();
 
+	mask_cancel(SIG_UNBLOCK);
 	MemoryContextSwitchTo(caller);
 	return succeeded;
 }

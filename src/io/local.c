@@ -6,6 +6,10 @@
  * linked into place.  The temporary name starts with the final one, so a
  * listing by prefix also finds what a crash left behind.
  *
+ * A linked file keeps its temporary name until its directory is synced.  Whoever
+ * reads a file with two names syncs the directory too, so that recovery never
+ * records a commit which a power loss could still undo.
+ *
  * PostgreSQL's umask would hide the table from its readers, so files and
  * directories take the permissions of the directory that they are made in.
  */
@@ -340,6 +344,8 @@ read_range(LocalStore *store, int fd, const char *path, int64_t offset, int64_t 
 
 	if (fstat(fd, &info) != 0)
 		return fail_to_read(status, "read file", path);
+	if (S_ISREG(info.st_mode) && info.st_nlink > 1 && !sync_parent(path, status))
+		return false;
 	if (length == URSA_TO_END || length > info.st_size - offset)
 		length = URSA_MAX(info.st_size - offset, 0);
 	data = store->allocator->reallocate(store->allocator, NULL, (size_t) length + 1);
@@ -410,8 +416,13 @@ local_create(UrsaStore *self, const char *uri, UrsaBytes content, bool *created,
 	if (upload == NULL)
 		return false;
 	ok = upload_sync(upload, status) && upload_link(upload, content, created, status);
+	if (ok && !sync_parent(upload->path, status))
+	{
+		upload->temporary[0] = '\0';
+		ok = false;
+	}
 	upload_release(&upload->upload);
-	return ok && sync_parent(local_path_of(uri), status);
+	return ok;
 }
 
 static bool list_directory(Listing *listing, const char *name_prefix, UrsaStatus *status);

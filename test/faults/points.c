@@ -4,7 +4,8 @@
  *
  * The file faults/plan in the data directory holds "ROUND FAULT PERCENT".  The round
  * seeds the choice of that share of the points.  A chosen point strikes once for each
- * stream, and leaves the empty file "faults/ROUND FAULT STREAM POINT" to say so.
+ * stream, and leaves the empty file "faults/ROUND FAULT STREAM POINT" to say so.  Any
+ * text after the percentage must be part of the point's name.
  */
 #include "postgres.h"
 
@@ -71,9 +72,10 @@ append_words(char name[NAME_SIZE], const char *text)
 Fault
 fault_before(const char *effect, const char *subject, int possible)
 {
-	char plan[64];
+	char plan[NAME_SIZE / 2];
 	char note[NAME_SIZE];
 	char *percent;
+	char *only;
 	Fault fault;
 	int fd;
 
@@ -88,7 +90,9 @@ fault_before(const char *effect, const char *subject, int possible)
 	snprintf(note, sizeof(note), DIRECTORY "%s %u.%d %s:%s", plan, MyDatabaseId,
 			 current_attempt != NULL ? current_attempt->stream_id : 0, fault_step, effect);
 	append_words(note, subject);
-	if (hash_bytes((unsigned char *) note, (int) strlen(note)) % 100 >= strtoul(percent, NULL, 10))
+	if (hash_bytes((unsigned char *) note, (int) strlen(note)) % 100 >=
+			strtoul(percent, &only, 10) ||
+		strstr(note, only) == NULL)
 		return FAULT_NONE;
 
 	fd = open(note, O_WRONLY | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR);

@@ -90,7 +90,7 @@ class Cluster:
     def start(self) -> None:
         with (self.directory / "server.log").open("ab") as log:
             self._postmaster = subprocess.Popen(
-                as_server(self.install.postgres, "-D", self.data),
+                as_server(*self.install.wrapper, self.install.postgres, "-D", self.data),
                 cwd=self.directory,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -19,6 +19,8 @@ class Install:
     postgres: Path
     """The server program that finds the staged extension."""
     library: Path
+    wrapper: tuple[str, ...] = ()
+    """A command that the server runs under, and which becomes the server."""
 
 
 @contextmanager

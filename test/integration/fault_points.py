@@ -27,10 +27,13 @@ class Points:
         self.directory.mkdir(exist_ok=True)
         give_to_server(self.directory)
 
-    def arm(self, round_name, fault, percent):
-        """That share of the points, chosen by the round's name, each strike once for a stream."""
+    def arm(self, round_name, fault, percent, only=""):
+        """That share of the points, chosen by the round's name, each strike once for a stream.
+
+        With "only", just those whose names contain it.
+        """
         draft = self.directory / "draft"
-        draft.write_text(f"{round_name} {fault} {percent}")
+        draft.write_text(f"{round_name} {fault} {percent}{only}")
         give_to_server(draft).replace(self.directory / "plan")
 
     def disarm(self):
