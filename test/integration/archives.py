@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 
 import pyarrow.parquet
-from harness import wait_until
 from kafka.record import MemoryRecords
+
+from harness import wait_until
 
 BATCHED = "KAFKA_BATCHED_RAW_PARQUET"
 DECODED = "KAFKA_PARQUET"

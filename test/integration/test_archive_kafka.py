@@ -2,9 +2,10 @@
 
 import json
 
-import archives
 import psycopg
 import pytest
+
+import archives
 from archives import BATCHED, DECODED, LAYOUTS, archive_of, column, data_files, rows_of, vault
 from harness import wait_until
 from kafka_topics import numbers, status_in

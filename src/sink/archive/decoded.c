@@ -262,7 +262,10 @@ build_envelopes(DecodedEncoder *encoder, const struct ArrowArray *values, UrsaBa
 	for (int32_t row = 0; row < values->length; row++)
 	{
 		if (!add_envelope(encoder, values, row))
-			return ursa_out_of_memory(status);
+		{
+			ursa_out_of_memory(status);
+			return false;
+		}
 		builder_end_row(encoder->envelopes);
 	}
 	return builder_finish(encoder->envelopes, envelopes, status);

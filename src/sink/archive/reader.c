@@ -50,7 +50,10 @@ start_reading(ArchiveReader *reader, UrsaStatus *status)
 	const UrsaSerde *serde = ursa_find_serde(layout != NULL ? layout : "", status);
 
 	if (serde == NULL || serde->decoder == NULL)
-		return archive_damaged(status, "a file has an unknown layout");
+	{
+		archive_damaged(status, "a file has an unknown layout");
+		return false;
+	}
 	reader->decoder = serde->decoder;
 	reader->projection = serde == &archive_decoded_serde
 							 ? archive_decoded_projection(reader->parquet)

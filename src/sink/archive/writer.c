@@ -64,9 +64,7 @@ groups_of(const ArchiveWriter *writer)
 static ArchiveSpan *
 last_group(const ArchiveWriter *writer)
 {
-	ArchiveSpans groups = groups_of(writer);
-
-	return groups.count > 0 ? &groups.items[groups.count - 1] : NULL;
+	return (ArchiveSpan *) (writer->groups.data + writer->groups.size) - 1;
 }
 
 static void
@@ -96,14 +94,12 @@ write_held(ArchiveWriter *writer, UrsaStatus *status)
 static bool
 make_room(ArchiveWriter *writer, const ArchiveSpan *span, int64_t offset, UrsaStatus *status)
 {
-	ArchiveSpan *last = last_group(writer);
-
-	if (last != NULL && last->partition == span->partition)
+	if (writer->groups.size > 0 && last_group(writer)->partition == span->partition)
 	{
 		if (writer->held_count < ARCHIVE_MAX_HELD &&
 			writer->held_size < archive_group_size(writer->groups.allocator))
 			return true;
-		last->end = offset;
+		last_group(writer)->end = offset;
 	}
 	buffer_append(&writer->groups, &(ArchiveSpan){span->partition, offset, span->end, INT64_MIN},
 				  sizeof(ArchiveSpan));
