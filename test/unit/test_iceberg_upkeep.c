@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "io/local.h"
+#include "io/storage.h"
 #include "sink/iceberg/table.h"
 #include "support/iceberg_rig.h"
 
@@ -72,6 +73,14 @@ sum_table(RigStream *stream)
 	return ok ? sum : -1;
 }
 
+/* After a load, which has settled the change that was prepared before. */
+static const char *
+prepare_change(Rig *rig)
+{
+	snprintf(rig->prepared, URSA_UUID_SIZE, "%08x-3333-4333-8333-333333333333", ++rig->attempts);
+	return rig->prepared;
+}
+
 /* Deletes a row of the newest file, unless it is -1, and removes the oldest files. */
 static bool
 cut_table(RigStream *stream, int64_t row, int removed_count)
@@ -95,7 +104,7 @@ cut_table(RigStream *stream, int64_t row, int removed_count)
 	roaring_init(&rows, stream->rig->runtime.allocator);
 	ok = (row < 0 || roaring_add(&rows, row) || ursa_out_of_memory(&stream->status)) &&
 		 table->files(table, &files, &count, &stream->status) &&
-		 table->begin(table, NAME, table->schema, &plan, &stream->status);
+		 table->begin(table, prepare_change(stream->rig), table->schema, &plan, &stream->status);
 	for (int i = 0; ok && i < removed_count; i++)
 		removed[i] = &files[i];
 	deletion.file = ok ? &files[count - 1] : NULL;
@@ -112,11 +121,10 @@ clean(RigStream *stream, int64_t *again_ms)
 	LakeTable *table = open_table(stream);
 	int64_t deleted = -1;
 
-	snprintf(stream->rig->prepared, URSA_UUID_SIZE, "%08x-3333-4333-8333-333333333333",
-			 ++stream->rig->attempts);
 	if (table == NULL)
 		return -1;
-	if (!table->clean(table, stream->rig->prepared, true, &deleted, again_ms, &stream->status))
+	if (!table->clean(table, prepare_change(stream->rig), true, &deleted, again_ms,
+					  &stream->status))
 		deleted = -1;
 	table->close(table);
 	return deleted;
@@ -369,6 +377,248 @@ an_old_worker_that_wins_a_freed_number_has_not_committed(void **state)
 	assert_int_equal(rig_count_files(rig, "metadata/v*.json"), 2);
 }
 
+/* What happens while a worker sleeps just before it creates a version, or just after. */
+static struct
+{
+	void (*before)(RigStream *other);
+	void (*after)(RigStream *other); /* the worker then hears that it has lost */
+	RigStream *other;
+	UrsaStore real;
+} nap;
+
+static bool
+create_with_nap(UrsaStore *store, const char *uri, UrsaBytes content, bool *created,
+				UrsaStatus *status)
+{
+	void (*before)(RigStream *) = nap.before;
+	void (*after)(RigStream *) = nap.after;
+
+	nap.before = nap.after = NULL;
+	if (before != NULL)
+		before(nap.other);
+	assert_ok(nap.real.create(store, uri, content, created, status), *status);
+	if (after != NULL)
+		after(nap.other);
+	*created &= after == NULL;
+	return true;
+}
+
+static UrsaStore *
+open_with_nap(const UrsaRuntime *runtime, const char *location, UrsaMap options,
+			  UrsaCredentialSource *credentials, UrsaStatus *status)
+{
+	UrsaStore *store = builtin_storage.open(runtime, location, options, credentials, status);
+
+	nap.real = *store;
+	store->create = create_with_nap;
+	return store;
+}
+
+static const UrsaStorage sleepy_storage = {.open = open_with_nap};
+
+/* Another database, such as a promoted standby, has a pointer of its own. */
+static void
+go_on_elsewhere(RigStream *other)
+{
+	Rig saved = *other->rig;
+
+	append_files(other, 4, 2);
+	memcpy(other->rig->pointer, saved.pointer, sizeof(saved.pointer));
+	memcpy(other->rig->prepared, saved.prepared, sizeof(saved.prepared));
+}
+
+static void
+a_number_that_another_database_freed_starts_no_second_history(void **state)
+{
+	Rig *rig = *state;
+
+	rig->runtime.storage = &sleepy_storage;
+	for (int versions = 1; versions >= 0; versions--)
+	{
+		RigStream sleeper;
+		RigStream promoted;
+
+		rig_remove_tree(rig_path(rig, ""));
+		rig->pointer[0] = '\0';
+		rig_stream(rig, &sleeper, 1);
+		rig_stream(rig, &promoted, 1);
+		promoted.policy.table_properties = (UrsaMap){no_grace, 2};
+		append_files(&sleeper, versions, 1);
+		assert_ok(rig_recover(&sleeper, false) && rig_prepare(&sleeper, "id:long", 1),
+				  sleeper.status);
+		nap.before = go_on_elsewhere;
+		nap.other = &promoted;
+
+		assert_int_equal(rig_commit(&sleeper), URSA_COMMIT_UNKNOWN);
+		assert_ok(rig_recover(&sleeper, false), sleeper.status);
+		assert_int_equal(sleeper.state.history, URSA_HISTORY_FOREIGN);
+		rig_close(&sleeper);
+	}
+}
+
+static void
+append_twice(RigStream *other)
+{
+	append_files(other, 2, 1);
+}
+
+static void
+add_reference(Rig *rig, const char *type)
+{
+	char ref[96];
+
+	snprintf(ref, sizeof(ref), "{'type':'%s','snapshot-id':%s}", type,
+			 rig_lookup(rig, "/current-snapshot-id"));
+	rig_edit(rig, "/refs/audit", ref);
+}
+
+/* Removes the oldest file, and loads the table after the conflict that this must meet. */
+static void
+cut_in_conflict(RigStream *stream)
+{
+	LakeTable *table = open_table(stream);
+	const LakeFile *files;
+	LakeCommit commit = {.operation = LAKE_OVERWRITE, .removed = &files, .removed_count = 1};
+	LakePlan plan;
+	int count;
+
+	memcpy(stream->rig->prepared, NAME, URSA_UUID_SIZE);
+	assert_ok(table->files(table, &files, &count, &stream->status) &&
+				  table->begin(table, NAME, table->schema, &plan, &stream->status),
+			  stream->status);
+	assert_int_equal(table->commit(table, &commit, &stream->result, &stream->status),
+					 URSA_COMMIT_CONFLICT);
+	assert_ok(table->load(table, false, &stream->status), stream->status);
+	table->close(table);
+}
+
+static void
+a_try_that_landed_and_expired_keeps_its_files_though_its_parent_is_tagged(void **state)
+{
+	Rig *rig = *state;
+	RigStream stream;
+
+	rig->runtime.storage = &sleepy_storage;
+	rig_stream(rig, &stream, 1);
+	stream.policy.max_snapshots = (UrsaOptionalInt){true, 1};
+	append_files(&stream, 9, 1); /* the first eight share a manifest */
+	add_reference(rig, "tag");
+	nap.after = append_twice;
+	nap.other = &stream;
+	cut_in_conflict(&stream);
+	assert_int_equal(sum_table(&stream), 55);
+}
+
+static void
+a_worker_whose_attempt_others_have_built_on_removes_nothing(void **state)
+{
+	Rig *rig = *state;
+	RigStream sleeper;
+	RigStream stream;
+
+	rig->runtime.storage = &sleepy_storage;
+	rig_stream(rig, &sleeper, 1);
+	rig_stream(rig, &stream, 1);
+	stream.policy.max_snapshots = (UrsaOptionalInt){true, 1};
+	rig_append(&sleeper, "id:long", 1);
+	assert_ok(rig_recover(&sleeper, false) && rig_prepare(&sleeper, "", 2), sleeper.status);
+	nap.after = append_twice;
+	nap.other = &stream;
+	assert_int_equal(rig_commit(&sleeper), URSA_COMMIT_CONFLICT);
+	assert_ok(rig_recover(&sleeper, false), sleeper.status);
+	rig_close(&sleeper);
+	assert_int_equal(sum_table(&stream), 10);
+}
+
+static void
+a_try_that_lost_leaves_no_files_though_its_parent_has_expired(void **state)
+{
+	Rig *rig = *state;
+	RigStream stream;
+
+	rig->runtime.storage = &sleepy_storage;
+	rig_stream(rig, &stream, 1);
+	stream.policy.max_snapshots = (UrsaOptionalInt){true, 2};
+	append_files(&stream, 2, 1);
+	nap.before = append_twice;
+	nap.other = &stream;
+	cut_in_conflict(&stream);
+	assert_int_equal(rig_count_files(rig, "metadata/" NAME "-*"), 0);
+}
+
+/* Engines can make a table with another's properties, and so with its directories. */
+static void
+a_record_that_was_copied_from_another_table_deletes_nothing(void **state)
+{
+	Rig *rig = *state;
+	RigStream stream;
+	int64_t again_ms = 0;
+
+	rig_stream(rig, &stream, 1);
+	stream.policy.max_snapshots = (UrsaOptionalInt){true, 1};
+	append_files(&stream, 20, 1);
+	rig_edit(rig, "/table-uuid", "'" NAME "'");
+	rig_edit(rig, "/snapshots", "[]");
+	rig_edit(rig, "/refs", "{}");
+	rig_edit(rig, "/current-snapshot-id", "-1");
+
+	rig_stream(rig, &stream, 2);
+	stream.policy.max_snapshots = (UrsaOptionalInt){true, 1};
+	stream.policy.table_properties = (UrsaMap){no_grace, 1};
+	assert_int_equal(clean(&stream, &again_ms), 0);
+	append_files(&stream, 2, 1);
+	assert_int_equal(clean(&stream, &again_ms), 1);
+	assert_int_equal(rig_count_files(rig, "data/*"), 22);
+	assert_int_equal(rig_count_files(rig, "metadata/expired-*"), 1);
+}
+
+static void
+history_from_before_a_replace_stays_as_long_as_the_policy_says(void **state)
+{
+	Rig *rig = *state;
+	RigStream stream;
+
+	rig_stream(rig, &stream, 1);
+	stream.policy.max_snapshots = (UrsaOptionalInt){true, 4};
+	append_files(&stream, 3, 1);
+	rig_edit(rig, "/snapshots/2/parent-snapshot-id", "-1");
+	append_files(&stream, 1, 1);
+	assert_string_equal(rig_lookup(rig, "/snapshots/0/sequence-number"), "1");
+	append_files(&stream, 3, 1);
+	assert_string_equal(rig_lookup(rig, "/snapshots/0/sequence-number"), "4");
+}
+
+/* A branch is read by the table's schema, so its files would have no values for the column. */
+static void
+a_column_is_not_replaced_under_another_branch(void **state)
+{
+	UrsaField column = {.name = "id", .type = URSA_TYPE_DOUBLE, .id = 1};
+	UrsaField schema = {
+		.name = "", .type = URSA_TYPE_STRUCT, .child_count = 1, .children = &column};
+	const LakeFile *files;
+	LakeCommit commit = {.operation = LAKE_REPLACE, .removed = &files, .removed_count = 1};
+	RigStream stream;
+	UrsaStatus *status = &stream.status;
+	LakeTable *table;
+	LakePlan plan;
+	int count;
+
+	rig_stream(*state, &stream, 1);
+	append_files(&stream, 1, 1);
+	add_reference(*state, "tag");
+	table = open_table(&stream);
+	assert_ok(table->begin(table, NAME, &schema, &plan, status), *status);
+
+	add_reference(*state, "branch");
+	assert_ok(table->load(table, false, status) && table->files(table, &files, &count, status),
+			  *status);
+	assert_int_equal(table->commit(table, &commit, &stream.result, status), URSA_COMMIT_FAILED);
+	table->end(table);
+	assert_false(table->begin(table, NAME, &schema, &plan, status));
+	assert_string_equal(status->sqlstate, URSA_SQLSTATE_INEXACT);
+	table->close(table);
+}
+
 static void
 another_streams_expiry_does_not_hide_a_rollback(void **state)
 {
@@ -470,7 +720,6 @@ running_out_of_memory_anywhere_deletes_no_live_file(void **state)
 		{
 			rig->memory.calls = 0;
 			rig->memory.fail_at = ++fail_at;
-			memcpy(rig->prepared, NAME, URSA_UUID_SIZE);
 			ok = step == 0	 ? clean(&stream, &again_ms) >= 0
 				 : step == 3 ? sum_table(&stream) >= 0
 							 : cut_table(&stream, step, 0);
@@ -497,6 +746,13 @@ main(void)
 		RIG_TEST(a_restored_backup_deletes_nothing),
 		RIG_TEST(a_cleanup_that_crashed_before_the_swap_is_not_foreign),
 		RIG_TEST(an_old_worker_that_wins_a_freed_number_has_not_committed),
+		RIG_TEST(a_number_that_another_database_freed_starts_no_second_history),
+		RIG_TEST(a_try_that_landed_and_expired_keeps_its_files_though_its_parent_is_tagged),
+		RIG_TEST(a_worker_whose_attempt_others_have_built_on_removes_nothing),
+		RIG_TEST(a_try_that_lost_leaves_no_files_though_its_parent_has_expired),
+		RIG_TEST(a_record_that_was_copied_from_another_table_deletes_nothing),
+		RIG_TEST(history_from_before_a_replace_stays_as_long_as_the_policy_says),
+		RIG_TEST(a_column_is_not_replaced_under_another_branch),
 		RIG_TEST(another_streams_expiry_does_not_hide_a_rollback),
 		RIG_TEST(discard_spares_a_change_that_landed),
 		RIG_TEST(files_are_stale_once_their_column_is_replaced),

@@ -10,8 +10,8 @@
  * version is foreign: this database is a copy, or has been restored.
  *
  * Old versions are deleted, oldest first, which frees their numbers.  A writer
- * that has slept through that finds the version it holds gone.  If it wins the
- * number all the same, it cannot move the pointer, and its commit is not done.
+ * that has slept through that finds the version it holds gone.  It looks both
+ * before it creates the next and after, and only then moves the pointer.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -34,6 +34,12 @@
 /* Our metadata files start with the table's UUID and the time of their commit. */
 #define HEAD_SIZE 160
 
+typedef struct Head
+{
+	uint8_t data[HEAD_SIZE];
+	size_t size;
+} Head;
+
 typedef struct BuiltinCatalog
 {
 	IcebergCatalog catalog;
@@ -46,8 +52,7 @@ typedef struct BuiltinCatalog
 	Arena scratch; /* lasts for one load or commit */
 
 	char *pointer; /* as last read or set; may name a file that is gone */
-	uint8_t head[HEAD_SIZE];
-	size_t head_size;
+	Head head;	   /* of the version that is held */
 	bool hint_is_current;
 	bool has_listed;
 	int64_t oldest; /* no version below this one exists */
@@ -133,8 +138,8 @@ hold(BuiltinCatalog *self, const char *uri, UrsaBytes content, json_object *meta
 	 UrsaStatus *status)
 {
 	forget(self);
-	self->head_size = URSA_MIN(content.size, HEAD_SIZE);
-	memcpy(self->head, content.data, self->head_size);
+	self->head.size = URSA_MIN(content.size, HEAD_SIZE);
+	memcpy(self->head.data, content.data, self->head.size);
 	self->catalog.metadata = metadata;
 	self->catalog.metadata_location = ursa_strdup(self->runtime->allocator, uri);
 	return self->catalog.metadata_location != NULL || ursa_out_of_memory(status);
@@ -161,17 +166,18 @@ read_version(BuiltinCatalog *self, const char *uri, UrsaStatus *status)
 	return ok;
 }
 
-/* Whether the file of the version that is held has been neither removed nor made anew. */
+/* Whether a version's file has been neither removed nor made anew. */
 static bool
-still_holds(BuiltinCatalog *self, bool *holds, UrsaStatus *status)
+still_holds(BuiltinCatalog *self, const char *uri, const Head *head, bool *holds,
+			UrsaStatus *status)
 {
-	UrsaBytes head;
+	UrsaBytes found;
 
-	if (!read_file(self, self->catalog.metadata_location, HEAD_SIZE, &head, status))
+	if (!read_file(self, uri, HEAD_SIZE, &found, status))
 		return false;
-	*holds = head.data != NULL && head.size == self->head_size &&
-			 memcmp(head.data, self->head, head.size) == 0;
-	ursa_free(self->runtime->allocator, (void *) head.data);
+	*holds = found.data != NULL && found.size == head->size &&
+			 memcmp(found.data, head->data, found.size) == 0;
+	ursa_free(self->runtime->allocator, (void *) found.data);
 	return true;
 }
 
@@ -218,7 +224,7 @@ follow_pointer(BuiltinCatalog *self, UrsaStatus *status)
 		return true;
 	}
 	if (same_text(self->pointer, self->catalog.metadata_location) &&
-		!still_holds(self, &holds, status))
+		!still_holds(self, self->pointer, &self->head, &holds, status))
 		return false;
 	return holds || read_version(self, self->pointer, status);
 }
@@ -459,6 +465,31 @@ delete_unlogged(BuiltinCatalog *self, UrsaStore *store)
 		self->runtime->logger->log(self->runtime->logger, URSA_LOG_WARNING, status.message);
 }
 
+static bool
+fail_as_overtaken(BuiltinCatalog *self, UrsaStatus *status)
+{
+	return lake_fail(status, URSA_OUTAGE, URSA_LAKEHOUSE_COMMIT_ERROR, "40003",
+					 "No action is needed: the table's markers tell whether it landed.",
+					 "table \"%s\" moved on during a commit", self->table.name);
+}
+
+/*
+ * Makes sure that the number just won had not been freed.  The pointer cannot tell if
+ * another database, such as a promoted standby, has been the writer.
+ */
+static bool
+check_number_was_new(BuiltinCatalog *self, const Head *previous, UrsaStatus *status)
+{
+	int64_t number = held_version(self).number;
+	const char *newer = NULL;
+	bool holds = true;
+
+	if (number > 1 ? !still_holds(self, name_version(self, number - 1), previous, &holds, status)
+				   : !find_newer(self, &newer, status))
+		return false;
+	return (holds && newer == NULL) || fail_as_overtaken(self, status);
+}
+
 /* Brings the pointer and the hint to the version that was just created. */
 static bool
 publish(BuiltinCatalog *self, const char *uri, UrsaStatus *status)
@@ -479,11 +510,8 @@ publish(BuiltinCatalog *self, const char *uri, UrsaStatus *status)
 			return ursa_out_of_memory(status);
 	}
 
-	/* Others have built on our version, or it took the place of one that they had deleted. */
 	if (!same_text(self->pointer, uri))
-		return lake_fail(status, URSA_OUTAGE, URSA_LAKEHOUSE_COMMIT_ERROR, "40003",
-						 "No action is needed: the table's markers tell whether it landed.",
-						 "table \"%s\" moved on during a commit", self->table.name);
+		return fail_as_overtaken(self, status);
 	return publish_hint(self, false, status);
 }
 
@@ -492,12 +520,14 @@ create_next(BuiltinCatalog *self, const IcebergChange *change, UrsaStatus *statu
 {
 	const char *uri = name_next_version(self);
 	UrsaStore *store = store_for(&self->catalog, uri, status);
+	Head previous = self->head;
 	json_object *next;
 	const char *text;
 	bool created = false;
 	bool holds = true;
 
-	if (store == NULL || (!change->creates && !still_holds(self, &holds, status)))
+	if (store == NULL || (!change->creates && !still_holds(self, self->catalog.metadata_location,
+														   &previous, &holds, status)))
 		return URSA_COMMIT_FAILED;
 	if (!holds)
 		return URSA_COMMIT_CONFLICT;
@@ -520,7 +550,7 @@ create_next(BuiltinCatalog *self, const IcebergChange *change, UrsaStatus *statu
 		return URSA_COMMIT_FAILED;
 
 	if (!store->create(store, uri, bytes_of_text(text), &created, status) ||
-		(created && !publish(self, uri, status)))
+		(created && !(check_number_was_new(self, &previous, status) && publish(self, uri, status))))
 		return URSA_COMMIT_UNKNOWN;
 	if (!created)
 		return URSA_COMMIT_CONFLICT;
@@ -539,6 +569,9 @@ commit(IcebergCatalog *catalog, const IcebergChange *change, UrsaStatus *status)
 		outcome = create_next(self, change, status);
 	if (outcome != URSA_COMMIT_DONE)
 		forget(self);
+
+	/* The version that it may have left can have a gap after it. */
+	self->has_listed &= outcome != URSA_COMMIT_UNKNOWN;
 	arena_reset(&self->scratch);
 	return outcome;
 }

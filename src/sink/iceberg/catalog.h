@@ -35,7 +35,8 @@ struct IcebergCatalog
 	UrsaCommitOutcome (*commit)(IcebergCatalog *self, const IcebergChange *change,
 								UrsaStatus *status);
 
-	/* The store for one of the table's files.  It lasts until close. */
+	/* The store for one of the table's files.  It lasts until a load or stage meets another table.
+	 */
 	UrsaStore *(*store)(IcebergCatalog *self, const char *uri, UrsaStatus *status);
 
 	/* Implements check_catalog(), and needs no table. */

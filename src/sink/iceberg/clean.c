@@ -7,8 +7,6 @@
  */
 #include "sink/iceberg/table.h"
 
-#include <xxhash.h>
-
 #include "io/clock.h"
 #include "sink/iceberg/expiry.h"
 #include "sink/iceberg/sweep.h"
@@ -86,9 +84,7 @@ find_work(Survey *survey, bool *found, UrsaStatus *status)
 static uint64_t
 hash_record(const IcebergTable *self)
 {
-	const char *text = iceberg_property(self->catalog->metadata, ICEBERG_EXPIRED_KEY);
-
-	return text != NULL ? XXH3_64bits(text, strlen(text)) : 0;
+	return iceberg_property_hash(self->catalog->metadata, ICEBERG_EXPIRED_KEY);
 }
 
 /* For a survey of which only the waiting entries are left. */

@@ -38,26 +38,24 @@ tidy_try(IcebergTable *self)
 	self->open.manifest_prefix = self->open.delete_prefix = NULL;
 }
 
-/* Without markers, a snapshot's absence proves something only while its parent has not expired. */
+/* A snapshot's absence proves nothing, since it may have expired. */
 static bool
 may_show_try(const IcebergTable *self)
 {
 	const IcebergOpenChange *open = &self->open;
 	json_object *metadata = self->catalog->metadata;
-	const UrsaTableState *state = &self->lake.state;
 
-	for (int i = 0; i < state->marker_count; i++)
-	{
-		if (strcmp(state->markers[i].attempt_id, open->name) == 0)
-			return true;
-	}
-	return iceberg_snapshot(metadata, open->snapshot_id) != NULL ||
-		   (!open->stores_markers && iceberg_snapshot(metadata, open->parent_id) == NULL);
+	if (iceberg_snapshot(metadata, open->snapshot_id) != NULL)
+		return true;
+	if (open->stores_markers &&
+		open->markers_hash == iceberg_property_hash(metadata, self->markers_key))
+		return false;
+	return !iceberg_main_reaches(metadata, open->parent_id);
 }
 
 /*
  * A proxy that sends a commit twice turns its success into a conflict, so the
- * files of a try are given up only when the table shows no trace of it.
+ * files of a try are given up only when the table proves that it never landed.
  */
 void
 iceberg_table_settle(IcebergTable *self)
@@ -262,12 +260,13 @@ check_same_table(const IcebergOpenChange *open, json_object *base, UrsaStatus *s
 }
 
 static bool
-start_try(IcebergOpenChange *open, IcebergChange *change, const LakeCommit *commit,
-		  UrsaStatus *status)
+start_try(IcebergTable *self, IcebergChange *change, const LakeCommit *commit, UrsaStatus *status)
 {
+	IcebergOpenChange *open = &self->open;
 	UrsaAllocator *arena = &change->arena.allocator;
 
 	open->stores_markers = commit->attempt != NULL;
+	open->markers_hash = iceberg_property_hash(change->base, self->markers_key);
 	open->parent_id =
 		document_int(iceberg_current_snapshot(change->base), "snapshot-id", ICEBERG_NO_SNAPSHOT);
 	return ursa_random_id(&open->snapshot_id, status) &&
@@ -307,7 +306,7 @@ build_change(IcebergTable *self, IcebergChange *change, const LakeCommit *commit
 
 	if (!check_same_table(open, change->base, status) ||
 		!iceberg_change_plan(change, &open->plan.layout, self->resolved->policy, status) ||
-		!start_try(open, change, commit, status))
+		!start_try(self, change, commit, status))
 		return false;
 	edit =
 		(IcebergEdit){.plan = &open->plan,

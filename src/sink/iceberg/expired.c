@@ -37,19 +37,23 @@ name_page(UrsaAllocator *arena, json_object *metadata, const char *hash)
 	return directory != NULL ? ursa_format(arena, "%s/expired-%s.json", directory, hash) : NULL;
 }
 
-/* *page is NULL for text that is no page, whose snapshots then only keep their files. */
+/*
+ * *page is NULL for text that is no page, whose snapshots then only keep their files.
+ * So it is for another table's, which came along with a copy of its properties.
+ */
 static bool
-parse_page(UrsaBytes text, json_object **page, UrsaStatus *status)
+parse_page(json_object *metadata, UrsaBytes text, json_object **page, UrsaStatus *status)
 {
 	int64_t version;
 
 	*page = document_parse(text);
 	version = document_int(*page, "version", 0);
-	if (version == RECORD_VERSION)
+	if (version == RECORD_VERSION &&
+		document_member_is(*page, "table", document_string(metadata, "table-uuid")))
 		return true;
 	json_object_put(*page);
 	*page = NULL;
-	return version < RECORD_VERSION ||
+	return version <= RECORD_VERSION ||
 		   lake_unsupported(status, "Upgrade ursa_mat on this server.",
 							"table property \"%s\" is of a newer version of ursa_mat",
 							ICEBERG_EXPIRED_KEY);
@@ -81,13 +85,14 @@ iceberg_expired_add(IcebergChange *change, IcebergCatalog *catalog, json_object 
 	ByteBuffer next;
 	bool is_full;
 
-	if (text != NULL && !parse_page(bytes_of_text(text), &page, status))
+	if (text != NULL && !parse_page(change->base, bytes_of_text(text), &page, status))
 		return false;
 	entries = document_array(page, "snapshots");
 	is_full = text != NULL && document_length(entries) >= PAGE_ENTRIES;
 
 	buffer_init(&next, arena);
-	document_print(&next, "{'version':%d,'earlier':%s,'snapshots':[", RECORD_VERSION,
+	document_print(&next, "{'version':%d,'table':%s,'earlier':%s,'snapshots':[", RECORD_VERSION,
+				   document_string(change->base, "table-uuid"),
 				   is_full ? hash_page(bytes_of_text(text), hash)
 						   : document_string(page, "earlier"));
 	for (int i = 0; !is_full && i < document_length(entries); i++)
@@ -154,7 +159,7 @@ turn_page(IcebergCatalog *catalog, UrsaAllocator *arena, json_object **page, con
 	if (!iceberg_get_file(catalog, *uri, true, &text, status))
 		return false;
 	if (text.data != NULL && strcmp(hash_page(text, found), wanted) == 0)
-		ok = parse_page(text, page, status);
+		ok = parse_page(catalog->metadata, text, page, status);
 	ursa_free(catalog->runtime->allocator, (void *) text.data);
 	return ok;
 }
@@ -166,7 +171,7 @@ iceberg_expired_read(IcebergCatalog *catalog, UrsaAllocator *arena, ByteBuffer *
 	const char *text = iceberg_property(catalog->metadata, ICEBERG_EXPIRED_KEY);
 	const char *uri = NULL;
 	json_object *page = NULL;
-	bool ok = text == NULL || parse_page(bytes_of_text(text), &page, status);
+	bool ok = text == NULL || parse_page(catalog->metadata, bytes_of_text(text), &page, status);
 
 	while (ok && page != NULL)
 		ok = (read_entries(arena, page, uri, entries) || ursa_out_of_memory(status)) &&

@@ -89,11 +89,14 @@ keep_for(Node *node, int64_t age_ms)
 	node->overdue_ms = time_after(due_ms, age_ms / ICEBERG_SLACK_SHARE);
 }
 
-/* "depth" is how many snapshots of the branch come after the first node.  Returns the last kept. */
-static const Node *
+/*
+ * "depth" is how many snapshots of the branch come after the first node.  Returns the
+ * time up to which the rule's count leaves no room for a snapshot.
+ */
+static int64_t
 keep_branch(const History *history, Node *node, int depth, Rule rule)
 {
-	const Node *last = NULL;
+	int64_t oldest_kept = FOREVER;
 
 	/* The limit is for a cycle. */
 	for (; node != NULL && depth <= history->count; depth++)
@@ -102,11 +105,11 @@ keep_branch(const History *history, Node *node, int depth, Rule rule)
 		if (depth < rule.min_count || depth < rule.max_count)
 		{
 			keep_for(node, depth < rule.min_count ? FOREVER : rule.max_age_ms);
-			last = node;
+			oldest_kept = node->timestamp;
 		}
 		node = find_node(history, node->snapshot, "parent-snapshot-id");
 	}
-	return last;
+	return depth >= rule.max_count ? oldest_kept : INT64_MIN;
 }
 
 /* A reference's setting, else the table's; or 0. */
@@ -164,9 +167,9 @@ keep_other_references(const History *history, json_object *metadata)
 	}
 }
 
-/* One of ours on no branch has lost its tag, or was rolled back; another's may be staged. */
+/* One of ours on no branch has lost its tag, or was undone or replaced; another's may be staged. */
 static void
-keep_strays(const History *history, json_object *metadata, Rule of_main, const Node *last_of_main)
+keep_strays(const History *history, json_object *metadata, Rule of_main, int64_t crowded_ms)
 {
 	for (int i = 0; i < history->count; i++)
 	{
@@ -176,7 +179,7 @@ keep_strays(const History *history, json_object *metadata, Rule of_main, const N
 			continue;
 		if (!iceberg_is_own_snapshot(node->snapshot))
 			keep_for(node, rule_of_branch(metadata, NULL).max_age_ms);
-		else if (last_of_main != NULL && node->timestamp > last_of_main->timestamp)
+		else if (node->timestamp > crowded_ms)
 			keep_for(node, of_main.max_age_ms);
 	}
 }

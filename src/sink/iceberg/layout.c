@@ -105,11 +105,16 @@ find_replacements(UrsaField *parent, const UrsaField *table, ByteBuffer *found)
 	}
 }
 
-/* Iceberg's Java library could not load a table with the old spec and the new column. */
+/*
+ * A branch is read by the table's schema, so it would lose the column's values.  And
+ * Iceberg's Java library could not load a table with the old spec and the new column.
+ */
 static bool
 check_replacements(UrsaAllocator *arena, const IcebergLayout *layout, json_object *metadata,
 				   UrsaStatus *status)
 {
+	const char *branch = iceberg_other_branch(metadata);
+
 	for (int i = 0; i < layout->replacement_count; i++)
 	{
 		const char *path =
@@ -119,6 +124,11 @@ check_replacements(UrsaAllocator *arena, const IcebergLayout *layout, json_objec
 			return ursa_out_of_memory(status);
 		if (iceberg_is_partition_name(metadata, path))
 			return refuse_replacement(path, status);
+		if (branch != NULL)
+			return lake_fail(status, URSA_BAD_CONFIG, URSA_LAKEHOUSE_CREATE_TABLE_WRITER_ERROR,
+							 URSA_SQLSTATE_INEXACT, "Drop the branch, or keep the column's type.",
+							 "cannot change the type of column \"%s\", which branch \"%s\" shares",
+							 path, branch);
 	}
 	return true;
 }

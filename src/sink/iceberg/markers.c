@@ -75,6 +75,23 @@ starts_afresh(json_object *snapshot)
 			   summary_count(snapshot, "added-data-files");
 }
 
+bool
+iceberg_main_reaches(json_object *metadata, int64_t id)
+{
+	Ancestry walk = ancestry_start(metadata);
+
+	if (walk.snapshot == NULL)
+		return metadata != NULL && id == ICEBERG_NO_SNAPSHOT;
+	for (; walk.snapshot != NULL; ancestry_step(&walk))
+	{
+		if (id == ICEBERG_NO_SNAPSHOT ? starts_afresh(walk.snapshot)
+									  : document_int(walk.snapshot, "snapshot-id", ~id) == id ||
+											parent_id(walk.snapshot) == id)
+			return true;
+	}
+	return false;
+}
+
 static bool
 is_rolled_back(json_object *metadata, json_object *markers)
 {

@@ -22,6 +22,10 @@ typedef struct IcebergPlace
 	int64_t timestamp;
 } IcebergPlace;
 
+/* Whether the table has all of main since a snapshot, or since its start for ICEBERG_NO_SNAPSHOT.
+ */
+extern bool iceberg_main_reaches(json_object *metadata, int64_t id);
+
 /* Sets the state's history and markers, which go into an arena.  Metadata may be NULL. */
 extern bool iceberg_markers_read(UrsaAllocator *arena, json_object *metadata, const char *key,
 								 UrsaTableState *state, UrsaStatus *status);

@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <strings.h>
+#include <xxhash.h>
 
 #include "base/memory.h"
 #include "sink/iceberg/schema.h"
@@ -70,6 +71,30 @@ const char *
 iceberg_property(json_object *metadata, const char *key)
 {
 	return document_string(document_object(metadata, "properties"), key);
+}
+
+uint64_t
+iceberg_property_hash(json_object *metadata, const char *key)
+{
+	const char *text = iceberg_property(metadata, key);
+
+	return text != NULL ? XXH3_64bits(text, strlen(text)) : 0;
+}
+
+const char *
+iceberg_other_branch(json_object *metadata)
+{
+	json_object *refs = document_object(metadata, "refs");
+	struct json_object_iter ref;
+
+	if (refs == NULL)
+		return NULL;
+	json_object_object_foreachC(refs, ref)
+	{
+		if (strcmp(ref.key, "main") != 0 && document_member_is(ref.val, "type", "branch"))
+			return ref.key;
+	}
+	return NULL;
 }
 
 bool

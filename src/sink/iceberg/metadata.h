@@ -44,6 +44,12 @@ extern json_object *iceberg_current_snapshot(json_object *metadata);
 extern json_object *iceberg_snapshot(json_object *metadata, int64_t id);
 extern const char *iceberg_property(json_object *metadata, const char *key);
 
+/* 0 if it is unset. */
+extern uint64_t iceberg_property_hash(json_object *metadata, const char *key);
+
+/* The name of some branch besides main, or NULL. */
+extern const char *iceberg_other_branch(json_object *metadata);
+
 /* Whether a property is "true" or "false" in any case; the fallback if it is unset. */
 extern bool iceberg_flag(json_object *metadata, const char *key, bool fallback);
 

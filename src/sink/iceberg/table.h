@@ -25,6 +25,7 @@ typedef struct IcebergOpenChange
 	int64_t parent_id;
 	const char *manifest_prefix;
 	const char *delete_prefix;
+	uint64_t markers_hash; /* of those that it built on */
 	bool stores_markers;
 	bool conflicted;
 	bool may_have_landed;

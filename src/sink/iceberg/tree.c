@@ -325,8 +325,10 @@ find_leavers(Builder *builder, UrsaStatus *status)
 		return lake_stale(status, "the table's files changed during a commit");
 	if (replaces_columns && !iceberg_inventory_complete(inventory, builder->change->base, status))
 		return false;
-	if (replaces_columns && commit->removed_count != inventory->file_count)
-		return lake_stale(status, "the table gained files while a column's type was being changed");
+	if (replaces_columns && (commit->removed_count != inventory->file_count ||
+							 iceberg_other_branch(builder->change->base) != NULL))
+		return lake_stale(status,
+						  "the table gained files or a branch while a column's type was changing");
 
 	if (builder->has_leavers)
 		iceberg_mark_leavers(inventory, commit);
