@@ -1,10 +1,11 @@
 """Tables in a REST catalog: Iceberg's own server code, shared with pyiceberg."""
 
 import json
+import subprocess
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import fastavro
 import pytest
@@ -437,3 +438,12 @@ def test_a_reply_that_is_no_table_is_an_outage(lake):
     lake.proxy.inject("GET", TABLE, edit_reply(dict.clear))
     deliver(stream, [1])
     assert lake.rows() == ids([0, 1])
+
+
+@pytest.mark.slow
+def test_running_out_of_memory_anywhere_is_a_clean_failure(driver, iceberg_rest):
+    connection = {**iceberg_rest.connection, "namespace": f"n{uuid4().hex}"}
+    printed = subprocess.check_output(
+        [driver("iceberg_rest")], input=json.dumps(connection), text=True
+    )
+    assert int(printed) > 100

@@ -4,18 +4,13 @@
  *
  * The failure must be reported as that, leak nothing, and leave the table as it was before the
  * step or after it.  The same sink must then be able to go on.
- *
- * Steps have much in common, so an allocation fails only the first time that the same chain of
- * calls leads to it.
  */
-#include <execinfo.h>
-#include <xxhash.h>
-
 #include "base/memory.h"
 #include "sink/lake/retention.h"
 #include "support/lake_rig.h"
+#include "support/starvation.h"
 
-#define MAX_CHAINS 50000
+#define LITTLE_MEMORY 4096
 
 /* Microseconds in the year 2255, whereas small values are long past. */
 #define LATE "9000000000000000"
@@ -39,6 +34,7 @@ typedef struct Step
 	{
 		DELIVER,
 		DELIVER_WITHOUT_INDEX,
+		DELIVER_BY_SPILLING,
 		COMPACT,
 		RETYPE,
 		REMOVE_OLD_ROWS
@@ -52,44 +48,12 @@ static const Step life[] = {
 	{"2=6 5=7", DELIVER_WITHOUT_INDEX, "2=6 3=" LATE " 4=5 5=7"},
 	{NULL, COMPACT, "2=6 3=" LATE " 4=5 5=7"},
 	{NULL, REMOVE_OLD_ROWS, "3=" LATE},
+	{"1=1 2=2 1=3 -2 4=4 -3 1=5 -4", DELIVER_BY_SPILLING, "1=5"},
 	{"6=1 * 7=2 8=3", DELIVER, "7=2 8=3"},
 	{NULL, RETYPE, "7='2' 8='3'"},
 };
 
 static LakeRig rig;
-static UrsaAllocator plain;
-
-static uint64_t failed_chains[MAX_CHAINS];
-static int chain_count;
-static long first_candidate; /* the allocation from which one may fail; 0 while none may */
-
-static bool
-is_new_chain(void)
-{
-	void *frames[64];
-	int depth = backtrace(frames, URSA_LENGTH_OF(frames));
-	uint64_t chain = XXH3_64bits(frames, depth * sizeof(void *));
-
-	for (int i = 0; i < chain_count; i++)
-	{
-		if (failed_chains[i] == chain)
-			return false;
-	}
-	assert_true(chain_count < MAX_CHAINS);
-	failed_chains[chain_count++] = chain;
-	return true;
-}
-
-static void *
-fail_a_new_chain(UrsaAllocator *self, void *block, size_t size)
-{
-	if (first_candidate > 0 && rig.memory.calls + 1 >= first_candidate && is_new_chain())
-	{
-		rig.memory.fail_at = rig.memory.calls + 1;
-		first_candidate = 0;
-	}
-	return plain.reallocate(self, block, size);
-}
 
 static bool
 take_step(const Step *step)
@@ -115,20 +79,23 @@ read_rows(void)
 	return rows;
 }
 
-/* Returns which allocation has failed, at or after the first; 0 if none was left to. */
-static long
-starve_step(const Step *step, const char *before, long first)
+/* Returns whether an allocation has failed. */
+static bool
+starve_step(const Step *step, const char *before)
 {
+	size_t limit = rig.memory.allocator.limit;
 	bool ok;
-	long failed;
+	bool failed;
 
-	rig.memory.calls = 0;
-	first_candidate = first;
+	/* Spilling is the same in both formats, and a Delta checkpoint cannot be read in so little. */
+	if (step->kind == DELIVER_BY_SPILLING && rig.format == &iceberg_format)
+		rig.memory.allocator.limit = LITTLE_MEMORY;
+	starvation_begin(&rig.memory);
 	ok = take_step(step);
-	failed = rig.memory.fail_at;
-	first_candidate = rig.memory.fail_at = 0;
-	if (!ok && (failed == 0 || strcmp(rig.status.sqlstate, "53200") != 0))
-		fail_msg("step %d, allocation %ld: %s", (int) (step - life), failed, rig.status.message);
+	failed = starvation_end();
+	rig.memory.allocator.limit = limit;
+	if (!ok && (!failed || strcmp(rig.status.sqlstate, "53200") != 0))
+		fail_msg("step %d: %s", (int) (step - life), rig.status.message);
 	if (!ok && strcmp(read_rows(), before) == 0)
 		assert_ok(take_step(step), rig.status);
 	assert_string_equal(read_rows(), step->rows);
@@ -147,21 +114,16 @@ lives_through_each_failure(void **state)
 	policy.max_snapshots = (UrsaOptionalInt){format == &iceberg_format, 1};
 	policy.compression = URSA_UNCOMPRESSED;
 	lake_rig_init(&rig, format, policy);
-	plain = rig.memory.allocator;
-	rig.memory.allocator.reallocate = fail_a_new_chain;
 	memory_storage_init(&saved);
 	for (size_t i = 0; i < URSA_LENGTH_OF(life); i++)
 	{
-		long failed = 0;
-
 		if (life[i].kind == DELIVER_WITHOUT_INDEX)
 			lake_rig_lose_index(&rig);
 		memory_storage_copy(&saved, &rig.storage);
 		do
 			memory_storage_copy(&rig.storage, &saved);
-		while ((failed = starve_step(&life[i], i > 0 ? life[i - 1].rows : "", failed + 1)) > 0);
+		while (starve_step(&life[i], i > 0 ? life[i - 1].rows : ""));
 	}
-	assert_true(chain_count > 100);
 	memory_storage_clear(&saved);
 	lake_rig_free(&rig);
 }
