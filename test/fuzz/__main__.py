@@ -48,13 +48,14 @@ def run(target: str, seconds: int) -> bool:
         FUZZER,
         f"-dict={write_dictionary(target)}",
         f"-artifact_prefix={corpus}.",
+        "-len_control=100",
         "-print_final_stats=1",
         "-print_funcs=0",
         str(corpus),
     ]
     log = CORPORA / f"{target}.log"
     with log.open("w") as out:
-        code = subprocess.run(command, env=os.environ | settings, stderr=out).returncode
+        code = subprocess.call(command, env=os.environ | settings, stderr=out)
     text = log.read_text(errors="replace")
     if code != 0:
         print(f"{target}: FAILED", re.split(r"(?m)^#\d+\t.*\n", text)[-1], sep="\n", flush=True)

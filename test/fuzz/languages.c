@@ -78,8 +78,8 @@ seed_json_schema(FuzzSeeds *seeds)
 	seed_texts(seeds, WITH_REFERENCE | WITH_TWO_SCHEMAS | WITH_TABLE,
 			   TEXTS("{`definitions`:{`n`:{`type`:`integer`}}}",
 					 "{`properties`:{`id`:{`$ref`:`other#/definitions/n`}}}",
-					 "{`properties`:{`id`:{`type`:`integer`},`p`:{`prefixItems`:[{}]},"
-					 "`q`:{`patternProperties`:{`^a`:{}}}}}",
+					 ("{`properties`:{`id`:{`type`:`integer`},`p`:{`prefixItems`:[{}]},"
+					  "`q`:{`patternProperties`:{`^a`:{}}}}}"),
 					 "{`id`:1}", "{`id`:2,`p`:[1],`q`:{`a`:1}}"));
 	fuzz_begin_records(seeds, WITH_FRAMES, TEXTS("{`type`:`array`,`items`:{`type`:`string`}}", ""));
 	fuzz_append(seeds, FRAME "[\"a\"]");
@@ -237,8 +237,8 @@ seed_protobuf(FuzzSeeds *seeds)
 	seed_texts(seeds, WITH_REFERENCE | WITH_TWO_SCHEMAS | WITH_TABLE,
 			   TEXTS("package p;message O{optional int64 a=1;}",
 					 "import public 'other';message M{required int32 id=1;optional p.O r=2;}",
-					 "edition='2023';option features.field_presence=IMPLICIT;"
-					 "message M{int64 id=1;M z=3[features.message_encoding=DELIMITED];}",
+					 ("edition='2023';option features.field_presence=IMPLICIT;"
+					  "message M{int64 id=1;M z=3[features.message_encoding=DELIMITED];}"),
 					 "\x08\x01\x12\x02\x08\x01", "\x08\x02\x1b\x1c"));
 	fuzz_begin_records(seeds, WITH_FRAMES,
 					   TEXTS("message A{}message B{message C{optional bool b=1;}}", ""));
@@ -276,8 +276,8 @@ seed_debezium(FuzzSeeds *seeds)
 
 	seed_texts(seeds, WITH_KEYS | WITH_UPSERTS,
 			   TEXTS("{`id`:1}", "{`before`:null,`after`:{`id`:1,`v`:`a`},`source`:{},`op`:`c`}",
-					 "{`schema`:{`type`:`struct`,`fields`:[{`type`:`int64`,`field`:`id`}]},"
-					 "`payload`:{`id`:1}}",
+					 ("{`schema`:{`type`:`struct`,`fields`:[{`type`:`int64`,`field`:`id`}]},"
+					  "`payload`:{`id`:1}}"),
 					 "", "", "{`op`:`t`}"));
 
 	/* The text is a byte short of the placeholder, which would be refused. */

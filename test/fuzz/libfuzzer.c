@@ -18,8 +18,12 @@
 /* An input that takes longer is a finding. */
 #define MAX_INPUT_SECONDS 10
 
+#define MAX_VALUE_SIZE 1024
+
 extern int LLVMFuzzerInitialize(int *argc, char ***argv);
 extern int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+extern size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed);
+extern size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
 
 static const FuzzTarget *target;
 static long run_seconds = LONG_MAX;
@@ -88,4 +92,63 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	input_seconds = 0;
 	fuzz_try(target, (UrsaBytes){data, size});
 	return 0;
+}
+
+/* Some value that follows a name in JSON, or in JSON within a string; or nothing. */
+static UrsaBytes
+choose_value(const uint8_t *data, size_t size, unsigned *seed)
+{
+	size_t from = (size_t) rand_r(seed) % (size + 1);
+	const uint8_t *name_end = memmem(data + from, size - from, "\":", 2);
+	const uint8_t *end;
+	int depth = 0;
+
+	if (name_end == NULL)
+		return (UrsaBytes){0};
+	for (end = name_end + 2; end < data + size && (depth > 0 || *end != ','); end++)
+	{
+		depth += (*end == '[' || *end == '{') - (*end == ']' || *end == '}');
+		if (depth < 0)
+			break;
+	}
+	return (UrsaBytes){name_end + 2, (size_t) (end - name_end - 2)};
+}
+
+/* Few changes of bytes leave JSON valid, so half the time a whole value takes another's place. */
+size_t
+LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed)
+{
+	static const char *const awkward[] = {
+		"null",
+		"true",
+		"0",
+		"-1",
+		"1",
+		"3",
+		"1e400",
+		"2147483647",
+		"2147483648",
+		"9223372036854775807",
+		"-9223372036854775808",
+		"\"\"",
+		"\"9223372036854775807\"",
+		"[]",
+		"[null]",
+		"[{}]",
+		"{}",
+	};
+	UrsaBytes old = choose_value(data, size, &seed);
+	UrsaBytes new = choose_value(data, size, &seed);
+	uint8_t copy[MAX_VALUE_SIZE];
+	size_t start;
+
+	if (new.data == NULL || new.size > sizeof(copy) || rand_r(&seed) % 2)
+		new = bytes_of_text(awkward[rand_r(&seed) % URSA_LENGTH_OF(awkward)]);
+	if (old.data == NULL || size - old.size + new.size > room || rand_r(&seed) % 2)
+		return LLVMFuzzerMutate(data, size, room);
+	start = (size_t) (old.data - data);
+	memcpy(copy, new.data, new.size);
+	memmove(data + start + new.size, old.data + old.size, size - start - old.size);
+	memcpy(data + start, copy, new.size);
+	return size - old.size + new.size;
 }

@@ -47,6 +47,8 @@ static Sample delta_samples[SAMPLES_OF_A_FORMAT] = {
 							   .partition_by = layout, .partition_by_count = 1}},
 };
 
+extern const FuzzTarget fuzz_avro_container;
+
 static uint64_t entropy;
 
 /* In place of the C library's, so that an input names the same files in every process. */
@@ -238,6 +240,12 @@ seed_iceberg_manifest(FuzzSeeds *seeds)
 static bool
 parse_iceberg_manifest(FuzzRun *run, UrsaBytes input)
 {
+	UrsaBytes file = input;
+
+	/* What is no container is for that target, which is much faster. */
+	if (bytes_take(&file, 2, &(UrsaBytes){0}) && file.size > 3 &&
+		memcmp(file.data, "Obj", 3) == 0 && !fuzz_avro_container.parse(run, file))
+		return false;
 	return use_table(run, input, iceberg_samples, MANIFEST_FILES);
 }
 

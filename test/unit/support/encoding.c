@@ -315,7 +315,8 @@ schema_by_version(UrsaSchemaService *self, const UrsaStream *stream, int32_t ver
 	Run *run = run_of(self);
 	bool exists = version >= 1 && version <= run->schema_count;
 
-	if (exists && strcmp(run->schemas[version - 1].definition, OUTAGE) != 0)
+	if (exists &&
+		(run->encoding->raw != NULL || strcmp(run->schemas[version - 1].definition, OUTAGE) != 0))
 		return &run->schemas[version - 1];
 	ursa_fail(status, exists ? URSA_OUTAGE : URSA_BAD_RECORD, URSA_MESSAGE_BAD_SCHEMA, "42704",
 			  "no schema %d", version);
