@@ -252,20 +252,6 @@ remove_one(S3Store *store, const char *uri, UrsaStatus *status)
 	return ok;
 }
 
-/* The answer is a 200 that lists the keys which could not be removed. */
-static bool
-check_removed(const S3Call *call, UrsaStatus *status)
-{
-	for (const XmlElement *child = call->document->children; child != NULL; child = child->next)
-	{
-		const char *code = xml_child_text(child, "Code");
-
-		if (xml_is(child, "Error") && (code == NULL || strcmp(code, "NoSuchKey") != 0))
-			return s3_call_fail(call, child, status);
-	}
-	return true;
-}
-
 static bool
 remove_batch(S3Store *store, const char *first_uri, UrsaBytes request, UrsaStatus *status)
 {
@@ -282,6 +268,7 @@ remove_batch(S3Store *store, const char *first_uri, UrsaBytes request, UrsaStatu
 		.header = {"Content-MD5", base64},
 		.body = request,
 		.root = "DeleteResult",
+		.tolerated = {"NoSuchKey"},
 	};
 	bool ok;
 
@@ -298,7 +285,7 @@ remove_batch(S3Store *store, const char *first_uri, UrsaBytes request, UrsaStatu
 		return ursa_hint(status, "Enable the default provider in OpenSSL's configuration.");
 	}
 	EVP_EncodeBlock((uint8_t *) base64, digest, (int) digest_size);
-	ok = s3_call_run(&call, status) && check_removed(&call, status);
+	ok = s3_call_run(&call, status);
 	s3_call_reset(&call);
 	return ok;
 }

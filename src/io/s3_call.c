@@ -232,12 +232,25 @@ tolerates(const S3Call *call, const char *code)
 	return false;
 }
 
+/* The answer to a batch lists the keys that failed.  Gives the first that matters, or NULL. */
+static const XmlElement *
+find_failed_key(const S3Call *call)
+{
+	for (const XmlElement *child = call->document->children; child != NULL; child = child->next)
+	{
+		if (xml_is(child, "Error") && !tolerates(call, xml_child_text(child, "Code")))
+			return child;
+	}
+	return NULL;
+}
+
 /* A slow operation sends its 200 early, and only the body tells how it ended. */
 static bool
 judge_answer(S3Call *call, Remedy *remedy, UrsaStatus *status)
 {
 	UrsaBytes body = buffer_bytes(&call->response.body);
 	bool accepted = call->response.code / 100 == 2;
+	const XmlElement *error;
 	const char *code;
 
 	if (accepted && call->root == NULL)
@@ -245,17 +258,22 @@ judge_answer(S3Call *call, Remedy *remedy, UrsaStatus *status)
 	if ((accepted || body.size <= MAX_ERROR_SIZE) &&
 		!xml_parse(&call->arena.allocator, body, &call->document, status))
 		return false;
+	error = call->document;
 	if (accepted && xml_is(call->document, call->root))
-		return true;
+	{
+		error = find_failed_key(call);
+		if (error == NULL)
+			return true;
+	}
 
-	code = xml_child_text(call->document, "Code");
+	code = xml_child_text(error, "Code");
 	if (tolerates(call, code))
 	{
 		call->error = code;
 		return true;
 	}
 	*remedy = kind_of(code, call->response.code)->remedy;
-	return s3_call_fail(call, call->document, status);
+	return s3_call_fail(call, error, status);
 }
 
 static bool

@@ -189,6 +189,15 @@ def test_a_key_that_a_batch_could_not_remove_is_reported(store, proxy):
         store.remove("a", "b")
 
 
+def test_a_batch_is_sent_again_for_a_key_that_failed_in_passing(store, proxy):
+    errors = (f"<Error><Code>{code}</Code></Error>" for code in ("NoSuchKey", "InternalError"))
+    body = f"<DeleteResult>{''.join(errors)}</DeleteResult>"
+    store.put("b", b"")
+    proxy.inject("POST", "delete=", respond(200, body.encode()))
+    store.remove("a", "b")
+    assert store.list() == {}
+
+
 def test_a_bucket_is_never_taken_for_an_object(store, proxy):
     with fails("BAD_CONFIG", "22023", "names no object"):
         store.remove("s3://lake/")
