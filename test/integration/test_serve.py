@@ -43,6 +43,14 @@ def test_the_registry_prints_what_register_kafka_cluster_takes(db):
     assert checks == [("brokers", None), ("schema_registry", True)]
 
 
+@pytest.mark.slow
+def test_the_broker_prints_what_register_kafka_cluster_takes(db):
+    with served("kafka") as (_, config):
+        db.call("register_kafka_cluster", "main", config)
+        checks = db.sql("SELECT check_name, ok FROM ursa_mat.check_kafka_cluster('main')")
+    assert checks == [("brokers", True), ("schema_registry", None)]
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_no_child_is_left_behind(number, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
