@@ -4,7 +4,7 @@ CREATE TABLE _mirrors (
     stream_id int PRIMARY KEY,
     source regclass NOT NULL UNIQUE,
     key text[] NOT NULL,
-    columns jsonb NOT NULL,                 -- their types, as of the last DDL
+    columns jsonb NOT NULL,                 -- from _columns_of, as of the last DDL
     must_clear boolean NOT NULL DEFAULT true,   -- the copy starts by emptying the stream's table
     in_ddl boolean NOT NULL DEFAULT false,  -- while we run DDL of our own; never committed
     error jsonb,                            -- of the last step of the copy
@@ -16,7 +16,7 @@ CREATE TABLE _mirror_parts (
     part regclass PRIMARY KEY,
     stream_id int NOT NULL,
     copied boolean NOT NULL DEFAULT false,
-    file text,                              -- that the blocks are of; NULL before the first step
+    file oid,                               -- that the blocks are of; NULL before the first step
     next_block bigint NOT NULL DEFAULT 0,
     end_block bigint NOT NULL DEFAULT 0
 );

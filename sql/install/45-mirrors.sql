@@ -13,7 +13,7 @@ CREATE FUNCTION _append_deletes(part regclass) RETURNS void
 CREATE FUNCTION _announce_copy() RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_announce_copy';
 
--- Unlike pg_partition_tree, it locks nothing.
+-- Of a table or an index.  Unlike pg_partition_tree, it locks nothing.
 CREATE FUNCTION _parts_of(source regclass) RETURNS SETOF regclass STABLE
 BEGIN ATOMIC
     WITH RECURSIVE tree(relation) AS (
@@ -24,25 +24,70 @@ BEGIN ATOMIC
     SELECT c.oid::regclass FROM tree t JOIN pg_class c ON c.oid = t.relation WHERE c.relkind <> 'p';
 END;
 
--- Empty without one that compares by equality.
+-- Empty without a valid one that compares by equality.
 CREATE FUNCTION _primary_key(source regclass) RETURNS text[] STABLE
 RETURN ARRAY(SELECT a.attname::text
              FROM pg_constraint k JOIN pg_index i ON i.indexrelid = k.conindid,
                   unnest(k.conkey) WITH ORDINALITY AS c(number, place), pg_attribute a
-             WHERE k.conrelid = source AND k.contype = 'p' AND NOT i.indisexclusion
+             WHERE k.conrelid = source AND k.contype = 'p' AND i.indisvalid AND NOT i.indisexclusion
                AND (a.attrelid, a.attnum) = (source, c.number) ORDER BY c.place);
 
-CREATE FUNCTION _columns_of(source regclass) RETURNS jsonb STABLE
-RETURN (SELECT jsonb_object_agg(attname, format_type(atttypid, atttypmod))
-        FROM pg_attribute WHERE attrelid = source AND attnum > 0 AND NOT attisdropped);
+-- A type, and all that it is made of.
+CREATE FUNCTION _types_in(outermost oid) RETURNS SETOF oid STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE tree(type) AS (
+        SELECT outermost
+        UNION
+        SELECT i.type FROM tree t JOIN pg_type y ON y.oid = t.type,
+            LATERAL (VALUES (y.typelem), (y.typbasetype)
+                     UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = y.typrelid AND attnum > 0
+                     UNION ALL SELECT rngsubtype FROM pg_range WHERE y.oid IN (rngtypid, rngmultitypid)) i(type)
+        WHERE i.type <> 0)
+    SELECT type FROM tree;
+END;
 
-CREATE FUNCTION _check_parts(source regclass) RETURNS void
+-- Each column's type, and the names that its values may show: labels and fields.
+-- No row has changed as long as the new description contains the old.
+CREATE FUNCTION _columns_of(source regclass) RETURNS jsonb STABLE
+RETURN (SELECT jsonb_object_agg(c.attname, jsonb_build_object(
+            'type', format_type(c.atttypid, c.atttypmod),
+            'names', ARRAY(SELECT n.name FROM _types_in(c.atttypid) t JOIN pg_type y ON y.oid = t,
+                               LATERAL (SELECT enumlabel FROM pg_enum WHERE enumtypid = y.oid
+                                        UNION ALL
+                                        SELECT attname FROM pg_attribute
+                                        WHERE attrelid = y.typrelid AND attnum > 0 AND NOT attisdropped) n(name)
+                           ORDER BY 1)))
+        FROM pg_attribute c WHERE c.attrelid = source AND c.attnum > 0 AND NOT c.attisdropped);
+
+-- Refuses a table that could differ from its mirror without a trigger showing it.
+CREATE FUNCTION _check_followable(source regclass) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM _raise('wrong_object_type', format('cannot mirror %s, which is not a logged heap table', part),
                    'A crash would empty an unlogged table without a trace; use ALTER TABLE ... SET LOGGED.')
     FROM _parts_of(source) part JOIN pg_class c ON c.oid = part LEFT JOIN pg_am a ON a.oid = c.relam
     WHERE (c.relkind = 'r' AND c.relpersistence = 'p' AND a.amname = 'heap') IS NOT TRUE;
+
+    -- Two transactions could change rows of one key at once, and nothing would order them.
+    PERFORM _raise('feature_not_supported',
+                   format('cannot mirror table %s, whose primary key is deferrable', i.indrelid::regclass),
+                   'Make the key NOT DEFERRABLE; other unique constraints may stay deferrable.')
+    FROM pg_constraint k, pg_index i
+    WHERE k.conrelid = source AND k.contype = 'p' AND NOT i.indimmediate
+      AND i.indexrelid IN (SELECT _parts_of(k.conindid));
+
+    PERFORM _raise('feature_not_supported',
+                   format('cannot mirror table %s, since the text of its key column "%s" depends on the session',
+                          source, a.attname),
+                   'Give it a primary key without money, tstzrange or the reg* types.')
+    FROM pg_attribute a, _types_in(a.atttypid) t JOIN pg_type y ON y.oid = t
+    WHERE a.attrelid = source AND a.attname = ANY (_primary_key(source))
+      AND y.typnamespace = 'pg_catalog'::regnamespace AND y.typname ~ '^(money|tstz|reg)';
+
+    PERFORM _raise('feature_not_supported',
+                   format('cannot mirror table %s, whose column "%s" is virtual', source, attname),
+                   'Make the generated column STORED.')
+    FROM pg_attribute WHERE attrelid = source AND attgenerated = 'v' AND NOT attisdropped;
 END
 $$;
 
@@ -72,29 +117,24 @@ BEGIN
 END
 $$;
 
+-- Those that see every change.  The types are the two that _install_capture makes.
 CREATE VIEW _capture_triggers AS
-SELECT tgrelid::regclass AS relation, tgname AS name, tgtype & 1 = 1 AS of_rows, tgparentid <> 0 AS is_clone,
-       tgenabled = 'A' AS always_fires, tgdeferrable AS is_deferred
-FROM pg_trigger WHERE tgfoid = '_capture'::regproc;
+SELECT tgrelid::regclass AS relation, tgname AS name, tgtype = 29 AS of_rows, tgparentid <> 0 AS is_clone,
+       tgenabled = 'A' AS always_fires
+FROM pg_trigger
+WHERE tgfoid = '_capture'::regproc AND tgtype IN (29, 34) AND tgqual IS NULL AND cardinality(tgattr) = 0 AND NOT tgdeferrable;
 
 -- Makes what triggers a mirror lacks.  PostgreSQL hands those for rows down to
--- partitions, but not those for TRUNCATE.  A deferrable key is known to be unique
--- only at commit, so its rows are captured then.
+-- partitions, but not those for TRUNCATE.
 CREATE FUNCTION _install_capture(m _mirrors) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
     relations regclass[] := ARRAY(SELECT m.source UNION SELECT _parts_of(m.source));
-    defers boolean := (SELECT condeferrable FROM pg_constraint WHERE conrelid = m.source AND contype = 'p');
     t record;
 BEGIN
-    FOR t IN SELECT * FROM _capture_triggers WHERE relation = m.source AND of_rows AND is_deferred <> defers LOOP
-        EXECUTE format('DROP TRIGGER %I ON %s', t.name, t.relation);
-    END LOOP;
     IF NOT EXISTS (SELECT FROM _capture_triggers WHERE relation = m.source AND of_rows) THEN
-        EXECUTE format('CREATE %s TRIGGER ursa_mat_mirror AFTER INSERT OR UPDATE OR DELETE ON %s %s '
-                       'FOR EACH ROW EXECUTE FUNCTION ursa_mat._capture()',
-                       CASE WHEN defers THEN 'CONSTRAINT' END, m.source,
-                       CASE WHEN defers THEN 'INITIALLY DEFERRED' END);
+        EXECUTE format('CREATE TRIGGER ursa_mat_mirror AFTER INSERT OR UPDATE OR DELETE ON %s '
+                       'FOR EACH ROW EXECUTE FUNCTION ursa_mat._capture()', m.source);
     END IF;
     FOR t IN SELECT unnest(relations) AS relation EXCEPT SELECT relation FROM _capture_triggers WHERE NOT of_rows LOOP
         EXECUTE format('CREATE TRIGGER ursa_mat_mirror_truncate BEFORE TRUNCATE ON %s '
@@ -186,7 +226,7 @@ BEGIN
         PERFORM _raise('duplicate_object', format('table %s is already mirrored, in whole or in part', source),
                        'The column mirror_of of ursa_mat.status shows by which stream.');
     END IF;
-    PERFORM _check_parts(source);
+    PERFORM _check_followable(source);
 END
 $$;
 
@@ -242,18 +282,19 @@ END
 $$;
 
 -- The stream whose copy is next due for a step, and in how many milliseconds; or NULL.
-CREATE FUNCTION _next_copy() RETURNS text STABLE
+-- Chance decides among those that are due, or one that is locked would always come first.
+CREATE FUNCTION _next_copy() RETURNS text
 RETURN (SELECT format('%s %s', stream_id,
                       ceil(1000 * extract(epoch FROM greatest(c.due_at, statement_timestamp()) - statement_timestamp())))
         FROM _mirror_copies c JOIN _deliveries d USING (stream_id) NATURAL JOIN _home
-        WHERE c.copying ORDER BY c.due_at LIMIT 1);
+        WHERE c.copying ORDER BY greatest(c.due_at, statement_timestamp()), random() LIMIT 1);
 
 CREATE FUNCTION _copy_part(p _mirror_parts) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    current_file text := (SELECT home FROM _home) || '/' || pg_relation_filenode(p.part);
+    current_file oid := pg_relation_filenode(p.part);
 BEGIN
-    -- A rewrite or a restore moves rows.  Blocks that are added later hold only captured ones.
+    -- A rewrite moves rows.  Blocks that are added later hold only captured ones.
     IF p.file IS DISTINCT FROM current_file THEN
         p.next_block := 0;
         p.end_block := pg_relation_size(p.part) / current_setting('block_size')::int;

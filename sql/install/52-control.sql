@@ -145,6 +145,7 @@ BEGIN
     ELSE
         PERFORM _move_to_markers(stream, answer, markers);
     END IF;
+    PERFORM _copy_again(stream, clear => true);
     UPDATE _lanes l
     SET archived_to = least(committed_offset, coalesce((SELECT m.next FROM jsonb_to_recordset(markers) m(lane int, next bigint)
                                                         WHERE m.lane = l.lane), 0))
@@ -198,7 +199,8 @@ BEGIN
     SET home = here, paused = false, suspended = false, error = NULL, disagreement = NULL, retry_at = NULL,
         failures = 0, interruptions = 0, crashes = 0
     WHERE stream_id = destination;
-    PERFORM _follow_drop(m, false, false), _announce_copy() FROM _mirrors m WHERE stream_id = destination AND d.home <> here;
+    PERFORM _copy_again(destination, clear => true), _follow_drop(m, false, false)     -- nothing followed its DDL
+    FROM _mirrors m WHERE stream_id = destination AND d.home <> here;
     UPDATE _bindings SET problem = NULL WHERE stream_id = destination;     -- to warn of it again
     RETURN answered;
 END

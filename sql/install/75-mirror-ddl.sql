@@ -1,13 +1,42 @@
 -- Following the DDL of mirrored tables, which changes rows without firing their triggers.
 
--- The mirrors that these relations belong to.  A restore brings a table's key and
--- triggers after its mirror, so one that is not at home is left alone until resume().
+-- The streams whose mirrors DDL on these relations may touch; for NULL, all.  A
+-- command names only the table that it starts from, and goes on to those below.
+CREATE FUNCTION _mirror_ids(relations oid[]) RETURNS SETOF int STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE below(relation) AS (
+        SELECT unnest(relations)
+        UNION
+        SELECT inhrelid FROM below JOIN pg_inherits ON inhparent = relation)
+    SELECT stream_id FROM _mirrors
+    WHERE relations IS NULL
+       OR source IN (TABLE below UNION ALL SELECT pg_partition_ancestors(r) FROM unnest(relations) r)
+       OR stream_id IN (SELECT stream_id FROM _mirror_parts WHERE part = ANY (relations));
+END;
+
+CREATE FUNCTION _count_latest_mirrors(relations oid[]) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'ursa_mat_count_latest_mirrors';
+
+-- A mirror that is newer than the transaction's snapshot could not be told of its DDL.
+CREATE FUNCTION _require_visible_mirrors(relations oid[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('transaction_isolation') LIKE 'read %' THEN
+        RETURN;
+    ELSIF _count_latest_mirrors(relations) > (SELECT count(*) FROM _mirror_ids(relations)) THEN
+        PERFORM _raise('serialization_failure', 'could not serialize access due to a concurrent mirror_table()',
+                       'Run the transaction again.');
+    END IF;
+END
+$$;
+
+-- Locks them.  A restore brings a table's key and triggers after its mirror, so
+-- one that is not at home is left alone until resume().
 CREATE FUNCTION _mirrors_of(relations oid[]) RETURNS SETOF _mirrors
 BEGIN ATOMIC
+    SELECT _require_visible_mirrors(relations);
     SELECT m.* FROM _mirrors m JOIN _deliveries d USING (stream_id) NATURAL JOIN _home
-    WHERE NOT m.in_ddl
-      AND (m.source IN (SELECT unnest(relations) UNION ALL SELECT pg_partition_ancestors(r) FROM unnest(relations) r)
-           OR m.stream_id IN (SELECT stream_id FROM _mirror_parts WHERE part = ANY (relations)))
+    WHERE NOT m.in_ddl AND m.stream_id IN (SELECT _mirror_ids(relations))
     ORDER BY m.stream_id FOR UPDATE OF m;
 END;
 
@@ -34,7 +63,7 @@ BEGIN
 END
 $$;
 
--- A column that is added without a default changes no row.
+-- A column that is added without a default changes no row.  A renamed label may change keys.
 CREATE FUNCTION _follow_columns(m _mirrors) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -43,7 +72,8 @@ BEGIN
     IF NOT current @> m.columns
        OR EXISTS (SELECT FROM _parts_of(m.source) part JOIN pg_attribute a ON a.attrelid = part
                   WHERE a.atthasmissing AND NOT a.attisdropped AND NOT m.columns ? a.attname) THEN
-        PERFORM _copy_again(m.stream_id, clear => false);
+        PERFORM _copy_again(m.stream_id, clear => EXISTS (
+            SELECT FROM unnest(m.key) k WHERE NOT current -> k -> 'names' @> (m.columns -> k -> 'names')));
     END IF;
     UPDATE _mirrors SET columns = current WHERE stream_id = m.stream_id;
 END
@@ -59,10 +89,23 @@ BEGIN
                        format('cannot change the primary key of table %s because it is mirrored', m.source),
                        'Call ursa_mat.unmirror_table() first, and mirror it to a new stream afterwards.');
     END IF;
-    PERFORM _check_parts(m.source);
+    PERFORM _check_followable(m.source);
     UPDATE _mirrors SET in_ddl = true WHERE stream_id = m.stream_id;
     PERFORM _follow_partitions(m), _follow_columns(m), _install_capture(m);
     UPDATE _mirrors SET in_ddl = false WHERE stream_id = m.stream_id;
+END
+$$;
+
+-- ALTER TYPE neither names nor locks the tables that have the type.  Their writers
+-- must be done before the copy, or one could still append an old name after it.
+CREATE FUNCTION _follow_types() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    changed oid[] := ARRAY(SELECT source FROM _mirrors WHERE columns <> _columns_of(source));
+BEGIN
+    PERFORM _require_visible_mirrors(NULL);
+    PERFORM _lock_politely(source, 'SHARE') FROM _mirrors WHERE source = ANY (changed) AND NOT _columns_of(source) @> columns;
+    PERFORM _follow_table(m) FROM _mirrors_of(changed) m;
 END
 $$;
 
@@ -91,9 +134,19 @@ DECLARE
     columns_of oid[];
 BEGIN
     IF NOT EXISTS (SELECT FROM _mirrors) THEN
-        RETURN;
+        IF current_setting('transaction_isolation') LIKE 'read %' THEN
+            RETURN;
+        ELSIF _count_latest_mirrors(NULL) = 0 THEN
+            RETURN;
+        END IF;
+    END IF;
+
+    IF TG_EVENT = 'ddl_command_end' AND TG_TAG = 'ALTER TYPE' THEN
+        PERFORM _follow_types();
     ELSIF TG_EVENT = 'ddl_command_end' THEN
-        relations := ARRAY(SELECT objid FROM pg_event_trigger_ddl_commands() WHERE classid = 'pg_class'::regclass);
+        relations := ARRAY(SELECT coalesce(t.tgrelid, objid) FROM pg_event_trigger_ddl_commands()
+                           LEFT JOIN pg_trigger t ON (t.tableoid, t.oid) = (classid, objid)
+                           WHERE classid IN ('pg_class'::regclass, 'pg_trigger'::regclass));
         PERFORM _follow_table(m) FROM _mirrors_of(relations) m;
     ELSIF TG_EVENT = 'table_rewrite' THEN
         -- 2 stands for a default that is computed for each row, and 4 for a change of type, which may change keys.
@@ -110,13 +163,14 @@ BEGIN
         PERFORM _follow_drop(m, TG_TAG = 'DROP TRIGGER' AND 2 > (SELECT count(DISTINCT of_rows)
                                                                  FROM _capture_triggers WHERE relation = m.source),
                              m.source = ANY (columns_of))
-        FROM _mirrors_of(relations) m;
+        FROM _mirrors_of(coalesce(relations, '{}')) m;
     END IF;
 END
 $$;
 
 CREATE EVENT TRIGGER ursa_mat_mirror_change ON ddl_command_end
-    WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'CREATE SCHEMA', 'CREATE TABLE') EXECUTE FUNCTION _follow_ddl();
+    WHEN TAG IN ('ALTER TABLE', 'ALTER TYPE', 'CREATE SCHEMA', 'CREATE TABLE', 'CREATE TRIGGER')
+    EXECUTE FUNCTION _follow_ddl();
 CREATE EVENT TRIGGER ursa_mat_mirror_rewrite ON table_rewrite EXECUTE FUNCTION _follow_ddl();
 CREATE EVENT TRIGGER ursa_mat_mirror_drop ON sql_drop EXECUTE FUNCTION _follow_ddl();
 ALTER EVENT TRIGGER ursa_mat_mirror_change ENABLE ALWAYS;

@@ -3,10 +3,10 @@
  *	  The trigger that appends the changes of a mirrored table to its stream.
  *
  * Triggers do not fire in the order of the changes: one of the user's may change
- * a row again before ours has seen the first change, and under a deferrable key
- * two rows may swap their keys.  So an event only says where to look.  A new row
- * is appended if it is still the current one, and an old key is deleted if no
- * current row has it.  Whatever has replaced either has an event of its own.
+ * a row again before ours has seen the first change.  So an event only says where
+ * to look.  A new row is appended if it is still the current one, and an old key
+ * is deleted if no current row has it.  Whatever has replaced either has an event
+ * of its own.  The key's index makes transactions that touch one key take turns.
  */
 #include "postgres.h"
 
@@ -66,7 +66,7 @@ indexes_key(const Mirror *mirror, Relation index)
 	return matches == mirror->key_count;
 }
 
-/* The relation cache does not name a primary key that is deferrable. */
+/* A partition's share of the primary key may be a plain unique constraint. */
 static Relation
 open_key_index(const Mirror *mirror, Relation table)
 {

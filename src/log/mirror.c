@@ -19,6 +19,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/buffer.h"
+#include "host/compat.h"
 #include "host/extension.h"
 #include "host/query.h"
 #include "host/time.h"
@@ -113,6 +114,21 @@ mirror_of(Relation relation)
 	cached = hash_search(cache, &oid, HASH_ENTER, NULL);
 	cached->mirror = mirror;
 	return mirror;
+}
+
+/* _count_latest_mirrors(relations): of _mirror_ids, whatever the transaction's snapshot. */
+SQL_FUNCTION(ursa_mat_count_latest_mirrors);
+Datum
+ursa_mat_count_latest_mirrors(PG_FUNCTION_ARGS)
+{
+	int64 count;
+
+	SPI_connect();
+	query_execute("SELECT count(*) FROM _mirror_ids($1)", QUERY_READ_LATEST,
+				  (QueryArgument[]){{OIDARRAYOID, PG_GETARG_DATUM(0), PG_ARGISNULL(0)}}, 1);
+	count = DatumGetInt64(query_value(0, 0));
+	SPI_finish();
+	PG_RETURN_INT64(count);
 }
 
 static UrsaBytes

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import shutil
 import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -92,9 +93,8 @@ def test_columns_keep_their_types_and_any_of_them_may_be_a_key(db):
     assert_equal(stream)
 
 
-def test_keys_may_swap_and_triggers_may_change_rows_again(db):
-    db.sql(f"""
-        CREATE TABLE items (id int PRIMARY KEY DEFERRABLE, v text); {FILL};
+def test_triggers_may_change_rows_again(db):
+    db.sql("""
         CREATE TABLE nested (id numeric PRIMARY KEY, v text);
         CREATE FUNCTION again() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
             IF TG_OP = 'DELETE' THEN INSERT INTO nested VALUES (OLD.id, 'back');
@@ -103,15 +103,6 @@ def test_keys_may_swap_and_triggers_may_change_rows_again(db):
         CREATE TRIGGER again AFTER INSERT OR DELETE ON nested FOR EACH ROW EXECUTE FUNCTION again()
     """)
     nested = mirror(db, "nested")
-    assert_follows(
-        mirror(db),
-        "UPDATE items SET id = 7 - id",
-        """
-        SET CONSTRAINTS ALL DEFERRED; UPDATE items SET id = id + 1;
-        INSERT INTO items VALUES (2, 'twin'), (3, 'heir');
-        DELETE FROM items WHERE v IN ('twin', 'v5')
-        """,
-    )
     nested.flush()
     db.sql("INSERT INTO nested VALUES (1, 'touch'), (2, 'a'), (3.0, 'b')")
     db.sql("DELETE FROM nested WHERE id = 2; UPDATE nested SET id = 3.00 WHERE id = 3")
@@ -119,16 +110,102 @@ def test_keys_may_swap_and_triggers_may_change_rows_again(db):
     assert nested.rows("id") == db.dicts("SELECT id::text, v FROM nested ORDER BY 1")
 
 
-def test_a_deferred_key_may_be_taken_while_another_transaction_frees_it(db):
-    db.sql(f"CREATE TABLE items (id int PRIMARY KEY INITIALLY DEFERRED, v text); {FILL}")
-    stream, taker = mirror(db), db.session()
+def test_a_key_must_name_one_row_at_all_times_and_in_all_sessions(db):
+    db.sql(f"""
+        {PARTITIONED}; CREATE TABLE lax (id int PRIMARY KEY DEFERRABLE, v text);
+        CREATE DOMAIN periods AS tstzrange[]; CREATE TABLE zoned (id periods PRIMARY KEY);
+        CREATE TABLE named (id regclass PRIMARY KEY)
+    """)
+    mirror(db)
+    rekey = "ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (id)"
+    for statement, message in [
+        ("SELECT ursa_mat.mirror_table('lax', 'shop')", "deferrable"),
+        (f"{rekey} DEFERRABLE", "deferrable"),
+        ("ALTER TABLE items ATTACH PARTITION lax FOR VALUES FROM (20) TO (30)", "deferrable"),
+        ("SELECT ursa_mat.mirror_table('zoned', 'shop')", "depends on the session"),
+        ("SELECT ursa_mat.mirror_table('named', 'shop')", "depends on the session"),
+    ]:
+        with pytest.raises(errors.FeatureNotSupported, match=message) as refusal:
+            db.sql(statement)
+        assert refusal.value.diag.message_hint
+    db.sql(rekey)
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        """CREATE TABLE parent (id int PRIMARY KEY, v text) PARTITION BY RANGE (id);
+           CREATE TABLE items PARTITION OF parent DEFAULT""",
+        """CREATE TABLE parent (id int, v text);
+           CREATE TABLE items (PRIMARY KEY (id)) INHERITS (parent)""",
+    ],
+    ids=["partition", "heir"],
+)
+def test_ddl_that_comes_down_from_a_parent_is_followed(db, tables):
+    db.sql(f"{tables}; {FILL}")
+    assert_follows(mirror(db), "ALTER TABLE parent ADD flag boolean DEFAULT true")
+    with pytest.raises(errors.DependentObjectsStillExist, match="primary key"):
+        db.sql("ALTER TABLE parent RENAME id TO code")
+
+
+def test_a_renamed_label_reaches_all_rows_and_leaves_no_old_key(db):
+    db.sql("""
+        CREATE TYPE size AS ENUM ('s'); CREATE TYPE hue AS ENUM ('red');
+        CREATE DOMAIN paint AS hue; CREATE TABLE items (id size PRIMARY KEY, v paint);
+        INSERT INTO items VALUES ('s', 'red')
+    """)
+    stream = mirror(db)
+    assert_follows(stream, "ALTER TYPE hue RENAME VALUE 'red' TO 'rose'")
+    before = stream.view("partitions")
+    db.sql("ALTER TYPE size ADD VALUE 't'")
     stream.flush()
+    assert stream.view("partitions") == before
+    db.sql("INSERT INTO items VALUES ('t')")
+    assert_follows(stream, "ALTER TYPE size RENAME VALUE 't' TO 'tall'")
+
+
+def test_ddl_whose_snapshot_is_older_than_the_mirror_must_be_retried(db):
+    db.sql(f"{ITEMS}; {FILL}")
+    old = db.session()
+    old.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT")
+    mirror(db)
+    old.sql("CREATE TABLE unrelated (); DROP TABLE unrelated")
+    with pytest.raises(errors.SerializationFailure):
+        old.sql("ALTER TABLE items ADD flag boolean DEFAULT true")
+
+
+def test_a_mirror_that_is_locked_holds_up_no_other_copy(db):
+    db.sql(f"CREATE TABLE held (id int PRIMARY KEY); {ITEMS}; {FILL}")
+    mirror(db, "held").flush()
+    db.session().sql("BEGIN; SELECT ursa_mat.pause('shop', 'held')")
+    db.sql("ALTER TABLE held ADD n int DEFAULT 1")
+    stream = mirror(db)
+    wait_until(lambda: stream.status()["copy_progress"] == 1, "the copy")
+
+
+def test_a_table_that_was_lost_gets_a_whole_copy_once_that_is_accepted(db):
+    db.sql(f"{ITEMS}; {FILL}")
+    stream = mirror(db)
+    stream.flush()
+    stream.call("trim_log")
     stream.call("pause")
-    taker.sql("BEGIN; INSERT INTO items VALUES (1, repeat('large enough to be written', 50000))")
-    db.sql("DELETE FROM items WHERE id = 1")
-    taker.sql("COMMIT")
+    db.sql("DELETE FROM ursa_mat._table_pointers; INSERT INTO items VALUES (7, 'later')")
+    shutil.rmtree(db.warehouse / "shop")
     stream.call("resume")
+    with pytest.raises(psycopg.Error, match="is missing"):
+        stream.flush()
+    stream.call("resume", {"accept": "loss"})
     assert_equal(stream)
+
+
+def test_a_restored_mirror_catches_up_with_what_was_done_before_it_resumed(db):
+    db.sql(f"{ITEMS}; {FILL}")
+    stream = mirror(db)
+    stream.flush()
+    db.sql("UPDATE ursa_mat._installation SET id = gen_random_uuid()")  # as a restore does
+    db.sql("ALTER TABLE items DISABLE TRIGGER ALL; DELETE FROM items WHERE id = 1")
+    stream.call("resume")
+    assert_follows(stream, "DELETE FROM items WHERE id = 2")
 
 
 @pytest.mark.slow
@@ -186,6 +263,11 @@ def test_capture_cannot_be_turned_off_by_accident(db):
         "ALTER TABLE items DISABLE TRIGGER ALL; UPDATE items SET v = 'b'",
         "ALTER TABLE items ENABLE TRIGGER ALL; UPDATE items SET v = 'c'",
     )
+    with pytest.raises(errors.DuplicateObject):
+        db.sql("""
+            CREATE OR REPLACE TRIGGER ursa_mat_mirror AFTER INSERT ON items
+            FOR EACH ROW EXECUTE FUNCTION ursa_mat._capture()
+        """)
 
 
 def test_another_table_gets_a_whole_copy(db):
