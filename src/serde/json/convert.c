@@ -24,7 +24,8 @@ read_string(JsonReader *reader, JsonAt at, UrsaBytes *text)
 	reader->scratch.size = 0;
 	if (!buffer_reserve(&reader->scratch, text->size))
 		return NULL;
-	*text = (UrsaBytes){reader->scratch.data, scan_unescape(*text, reader->scratch.data)};
+	at = scan_unescape(text->data, at, reader->scratch.data, &text->size);
+	text->data = reader->scratch.data;
 	return at;
 }
 

@@ -50,31 +50,6 @@ decode_converted(Decoding *decoding, JsonNode *node, int32_t slot, JsonAt at, in
 	return after_put(decoding, column_put_value(column, slot, value), at);
 }
 
-static URSA_ALWAYS_INLINE JsonAt
-decode_string(Decoding *decoding, ColumnBuilder *column, int32_t slot, JsonAt at, JsonAt end)
-{
-	ByteBuffer *bytes = &column->buffers.bytes;
-	UrsaBytes text;
-	bool escaped;
-	uint8_t *out;
-
-	at = scan_string(at, end, &text, &escaped);
-	if (scan_unlikely(at == NULL))
-		return NULL;
-	if (!buffer_reserve(bytes, text.size))
-		return give_up(decoding, ROW_OUT_OF_MEMORY);
-
-	/* Both sides are padded, so a short string is copied without regard to its size. */
-	out = bytes->data + bytes->size;
-	if (scan_unlikely(escaped))
-		text.size = scan_unescape(text, out);
-	else if (text.size <= SHORT_STRING)
-		memcpy(out, text.data, SHORT_STRING);
-	else
-		memcpy(out, text.data, text.size);
-	return after_put(decoding, column_put_reserved(column, slot, text.size), at);
-}
-
 /* Plain ASCII in quotes, or NULL. */
 static URSA_ALWAYS_INLINE JsonAt
 scan_plain_string(JsonAt at, JsonAt end, UrsaBytes *text)
@@ -83,6 +58,48 @@ scan_plain_string(JsonAt at, JsonAt end, UrsaBytes *text)
 
 	*text = (UrsaBytes){at + 1, (size_t) (stop - at - 1)};
 	return *at == '"' && stop < end && *stop == '"' ? stop + 1 : NULL;
+}
+
+/* One pass will do if the column has room for all the rest of the record, as it soon has. */
+static JsonAt
+decode_escaped_string(Decoding *decoding, ColumnBuilder *column, int32_t slot, JsonAt at,
+					  JsonAt end)
+{
+	ByteBuffer *bytes = &column->buffers.bytes;
+	UrsaBytes text;
+	bool escaped;
+
+	if (bytes->capacity - bytes->size <= (size_t) (end - at))
+	{
+		end = scan_string(at, end, &text, &escaped);
+		if (end == NULL)
+			return NULL;
+		if (!buffer_reserve(bytes, text.size))
+			return give_up(decoding, ROW_OUT_OF_MEMORY);
+	}
+	at = scan_unescape(at + 1, end, bytes->data + bytes->size, &text.size);
+	return at != NULL ? after_put(decoding, column_put_reserved(column, slot, text.size), at)
+					  : NULL;
+}
+
+static URSA_ALWAYS_INLINE JsonAt
+decode_string(Decoding *decoding, ColumnBuilder *column, int32_t slot, JsonAt at, JsonAt end)
+{
+	ByteBuffer *bytes = &column->buffers.bytes;
+	UrsaBytes text;
+	JsonAt next = scan_plain_string(at, end, &text);
+
+	if (scan_unlikely(next == NULL))
+		return decode_escaped_string(decoding, column, slot, at, end);
+	if (!buffer_reserve(bytes, text.size))
+		return give_up(decoding, ROW_OUT_OF_MEMORY);
+
+	/* Both sides are padded, so a short string is copied without regard to its size. */
+	if (text.size <= SHORT_STRING)
+		memcpy(bytes->data + bytes->size, text.data, SHORT_STRING);
+	else
+		memcpy(bytes->data + bytes->size, text.data, text.size);
+	return after_put(decoding, column_put_reserved(column, slot, text.size), next);
 }
 
 static URSA_ALWAYS_INLINE JsonAt

@@ -18,22 +18,24 @@ fail_at(JsonFault *fault, JsonAt at, const char *problem)
 static int32_t
 read_code_unit(JsonAt at, JsonAt end)
 {
+	/* One more than each digit's value. */
+	static const uint8_t digits[256] = {
+		['0'] = 1,	['1'] = 2,	['2'] = 3,	['3'] = 4,	['4'] = 5,	['5'] = 6,
+		['6'] = 7,	['7'] = 8,	['8'] = 9,	['9'] = 10, ['a'] = 11, ['b'] = 12,
+		['c'] = 13, ['d'] = 14, ['e'] = 15, ['f'] = 16, ['A'] = 11, ['B'] = 12,
+		['C'] = 13, ['D'] = 14, ['E'] = 15, ['F'] = 16,
+	};
 	int32_t unit = 0;
+	bool valid = true;
 
 	if (end - at < 6 || at[0] != '\\' || at[1] != 'u')
 		return -1;
 	for (int i = 2; i < 6; i++)
 	{
-		int lower = at[i] | 0x20;
-
-		if (at[i] >= '0' && at[i] <= '9')
-			unit = unit * 16 + (at[i] - '0');
-		else if (lower >= 'a' && lower <= 'f')
-			unit = unit * 16 + (lower - 'a' + 10);
-		else
-			return -1;
+		valid &= digits[at[i]] != 0;
+		unit = unit * 16 + digits[at[i]] - 1;
 	}
-	return unit;
+	return valid ? unit : -1;
 }
 
 /* Starts at the backslash. */
@@ -91,35 +93,46 @@ scan_string_rest(JsonAt at, JsonAt end, bool *escaped, JsonFault *fault)
 }
 
 /* Stores whole blocks, so "out" must be padded as a ByteBuffer is. */
-size_t
-scan_unescape(UrsaBytes content, uint8_t *out)
+JsonAt
+scan_unescape(JsonAt at, JsonAt end, uint8_t *out, size_t *size)
 {
-	JsonAt end = content.data + content.size;
 	uint8_t *start = out;
 
-	for (JsonAt at = content.data; at != NULL && at < end;)
+	while (at < end)
 	{
+		int count = scan_plain_bytes(at);
 		int32_t character;
 		JsonFault fault;
+
+		memcpy(out, at, SCAN_BLOCK);
+		at += count;
+		out += count;
+		if (count == SCAN_BLOCK || at >= end)
+			continue;
 
 		if (*at == '\\')
 		{
 			at = read_escape(at, end, &character, &fault);
+			if (at == NULL)
+				break;
 			out += utf8_encode((uint32_t) character, out);
 		}
-		else if (*at >= 0x80)
-			*out++ = *at++;
+		else if (*at == '"')
+		{
+			*size = (size_t) (out - start);
+			return at + 1;
+		}
 		else
 		{
-			/* The closing quote stops this at the end. */
-			int count = scan_plain_bytes(at);
-
-			memcpy(out, at, SCAN_BLOCK);
+			count = *at >= 0x80 ? utf8_character_size(at, (size_t) (end - at)) : 0;
+			if (count <= 0)
+				break;
+			memcpy(out, at, sizeof(uint32_t));
 			at += count;
 			out += count;
 		}
 	}
-	return (size_t) (out - start);
+	return NULL;
 }
 
 static JsonAt

@@ -36,8 +36,8 @@ extern JsonAt scan_value(JsonAt at, JsonAt end, int depth, JsonFault *fault);
 /* The slow part of scan_string, from the first byte that is not plain. */
 extern JsonAt scan_string_rest(JsonAt at, JsonAt end, bool *escaped, JsonFault *fault);
 
-/* Takes what scan_string has passed, and returns a size that is no greater. */
-extern size_t scan_unescape(UrsaBytes content, uint8_t *out);
+/* Checks and copies a string, from after its opening quote.  The copy is never the longer. */
+extern JsonAt scan_unescape(JsonAt at, JsonAt end, uint8_t *out, size_t *size);
 
 /* How many bytes at the start of a block are ASCII that stands for itself in a string. */
 static inline int
