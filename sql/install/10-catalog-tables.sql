@@ -76,12 +76,14 @@ CREATE TABLE _bindings (
     schema_version int,                     -- what appends are stamped with
     commit_interval interval,
     batch_size int,
+    error_mode text,
     retention interval,
     retention_bytes bigint,
     max_log_bytes bigint,
     max_dead_letter_bytes bigint
 );
 CREATE INDEX ON _bindings (table_name);
+CREATE INDEX ON _bindings (catalog) WHERE deliverable;
 
 -- A regrole follows a rename and is dumped by name.  The row of a dropped role
 -- matches nobody and is left out of dumps.

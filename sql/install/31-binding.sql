@@ -21,11 +21,15 @@ RETURN coalesce(options ->> 'schemaRegistry',
 
 -- It holds the registry's secrets, so it is never stored.
 CREATE FUNCTION _stream_document(s _streams) RETURNS jsonb STABLE
-RETURN jsonb_strip_nulls(jsonb_build_object(
-    'id', s.uuid, 'namespace', (SELECT name FROM _namespaces WHERE id = s.namespace_id),
-    'name', s.name, 'topic', _logical_name(s), 'options', s.options, 'properties', s.properties,
-    'schemaRegistry', (SELECT schema_registry || jsonb_build_object('registration', registration)
-                       FROM _kafka_clusters WHERE name = _registry_cluster(s.options))));
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN jsonb_strip_nulls(jsonb_build_object(
+        'id', s.uuid, 'namespace', (SELECT name FROM _namespaces WHERE id = s.namespace_id),
+        'name', s.name, 'topic', _logical_name(s), 'options', s.options, 'properties', s.properties,
+        'schemaRegistry', (SELECT schema_registry || jsonb_build_object('registration', registration)
+                           FROM _kafka_clusters WHERE name = _registry_cluster(s.options))));
+END
+$$;
 
 -- All that a sink is told.  It holds secrets, so it is never stored.  A catalog
 -- that the fallback made up takes its connection from the server's settings.
@@ -232,6 +236,7 @@ BEGIN
         paused = r @> '{"policy": {"framework": {"paused": true}}}',
         keyed_by = CASE WHEN framework IS NOT NULL THEN _key_of(r -> 'policy') ELSE keyed_by END,
         commit_interval = _as_duration(framework #> '{commit,intervalMs}'),
+        error_mode = framework #>> '{errorHandling,mode}',
         batch_size = (framework #> '{commit,batchSize}')::int,
         partitions = coalesce((options -> 'partitions')::int, 1),
         schema_version = (SELECT max(version) FROM _schemas WHERE stream_id = s.id AND type = _format(s)),

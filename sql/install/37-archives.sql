@@ -161,6 +161,7 @@ BEGIN
     SET resolution = r, problem = trouble, deliverable = framework IS NOT NULL,
         paused = r @> '{"policy": {"framework": {"paused": true}}}',
         commit_interval = _as_duration(framework #> '{commit,intervalMs}'),
+        error_mode = framework #>> '{errorHandling,mode}',
         batch_size = (framework #> '{commit,batchSize}')::int,
         schema_version = (SELECT schema_version FROM _bindings WHERE stream_id = s.id)
     WHERE stream_id = archive;

@@ -2,8 +2,9 @@
 
 -- Works out when each of these locked streams should next be delivered.  Another
 -- server's backlog is a reason to look at the table now and then.
+-- Left to itself PostgreSQL plans this for each array, which costs more than running it.
 CREATE FUNCTION _schedule(streams int[]) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 BEGIN
     UPDATE _deliveries d
     SET due_at = (
@@ -87,8 +88,7 @@ LANGUAGE plpgsql AS $$
 BEGIN
     RETURN jsonb_build_object(
         'job', _job(s, b.resolution), 'streamId', s.id, 'epoch', d.epoch, 'tableId', d.table_id,
-        'errorMode', _with_defaults(b.resolution -> 'policy') #> '{framework,errorHandling,mode}',
-        'receiptLane', receipt, 'archiveOf', s.archive_of,
+        'suspendOnReject', b.error_mode = 'SUSPEND', 'receiptLane', receipt, 'archiveOf', s.archive_of,
         'markers', (SELECT jsonb_object_agg(lane, marker_attempt) FROM _lanes
                     WHERE stream_id = s.id AND marker_attempt IS NOT NULL AND lane = coalesce(receipt, lane)));
 END
@@ -153,23 +153,32 @@ $$;
 CREATE FUNCTION _claim(flushing int[], max_bytes bigint) RETURNS jsonb
 LANGUAGE plpgsql AS $$
 DECLARE
+    wanted int[] := flushing || ARRAY(SELECT id FROM _streams WHERE archive_of = ANY (flushing));
     candidate record;
+    target record;
     d _deliveries;
     attempt jsonb;
     next_at timestamptz;
     share_pool boolean;
 BEGIN
+    -- Thousands may be due and the first nearly always does, so nothing is joined to them.
     FOR candidate IN
-        SELECT x.stream_id, b.catalog, CASE WHEN x.attempt_id IS NOT NULL THEN x.served_at END AS opened_at,
-               greatest(CASE WHEN coalesce(s.archive_of, s.id) = ANY (flushing) THEN now() ELSE x.due_at END,
-                        x.retry_at, now()) AS ready_at, x AS delivery, s.archive_of
-        FROM _deliveries x NATURAL JOIN _home JOIN _bindings b USING (stream_id) JOIN _streams s ON s.id = x.stream_id
-        WHERE x.due_at IS NOT NULL AND x.stream_id <> ALL (ARRAY(SELECT stream_id FROM _pool() WHERE stream_id > 0))
-          AND NOT EXISTS (SELECT FROM _topics t WHERE t.stream_id = x.stream_id AND t.problem IS NOT NULL)
-        ORDER BY ready_at, x.served_at NULLS FIRST
+        SELECT stream_id, CASE WHEN attempt_id IS NOT NULL THEN served_at END AS opened_at,
+               greatest(CASE WHEN stream_id = ANY (wanted) THEN now() ELSE due_at END, retry_at, now()) AS ready_at
+        FROM _deliveries
+        WHERE due_at IS NOT NULL AND home = (SELECT home FROM _home)
+          AND stream_id <> ALL (ARRAY(SELECT stream_id FROM _pool() WHERE stream_id > 0))
+        ORDER BY ready_at, served_at NULLS FIRST
     LOOP
-        CONTINUE WHEN candidate.archive_of IS NOT NULL AND candidate.ready_at <= now()
-                  AND _follows_table(candidate.delivery, candidate.archive_of);
+        SELECT b.catalog, s.archive_of INTO target
+        FROM _bindings b JOIN _streams s ON s.id = b.stream_id
+        WHERE b.stream_id = candidate.stream_id
+          AND NOT EXISTS (SELECT FROM _topics t WHERE t.stream_id = b.stream_id AND t.problem IS NOT NULL);
+        CONTINUE WHEN NOT FOUND;
+        IF target.archive_of IS NOT NULL AND candidate.ready_at <= now() THEN
+            CONTINUE WHEN (SELECT _follows_table(x, target.archive_of) FROM _deliveries x
+                           WHERE stream_id = candidate.stream_id);
+        END IF;
         IF attempt IS NOT NULL OR candidate.ready_at > now() THEN
             next_at := least(next_at, candidate.ready_at);
             EXIT;
@@ -177,7 +186,7 @@ BEGIN
 
         share_pool := coalesce(share_pool, (SELECT min(catalog) <> max(catalog) FROM _bindings WHERE deliverable));
         d := NULL;
-        IF _reserve(candidate.stream_id, candidate.catalog, share_pool, candidate.opened_at) THEN
+        IF _reserve(candidate.stream_id, target.catalog, share_pool, candidate.opened_at) THEN
             SELECT * INTO d FROM _deliveries WHERE stream_id = candidate.stream_id AND due_at IS NOT NULL
             FOR NO KEY UPDATE SKIP LOCKED;
         END IF;

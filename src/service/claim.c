@@ -59,7 +59,7 @@ parse_attempt(Document *document)
 		.leads_archive = document_bool(document, "leadsArchive", false),
 		.label = ursa_map_get(job->task_properties, URSA_SOURCE_TOPIC_PROPERTY),
 		.job_text = pstrdup(document_text(job_document)),
-		.suspend_on_reject = strcmp(document_string(document, "errorMode"), "SUSPEND") == 0,
+		.suspend_on_reject = document_bool(document, "suspendOnReject", true),
 		.failures = document_int(document, "failures", 0),
 		.restarts = document_int(document, "restarts", 0),
 		.dead_letter_room = document_int(document, "deadLetterRoom", 0),
