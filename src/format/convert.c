@@ -69,12 +69,6 @@ print(ByteBuffer *buffer, const UrsaField *field, UrsaBytes value)
 }
 
 static bool
-same_text(UrsaBytes a, UrsaBytes b)
-{
-	return value_compare(URSA_TYPE_BINARY, a, b) == 0;
-}
-
-static bool
 same_number(UrsaBytes a, UrsaBytes b)
 {
 	__int128 first;
@@ -82,7 +76,7 @@ same_number(UrsaBytes a, UrsaBytes b)
 
 	if (literal_decimal(a, MAX_PRECISION, COMPARED_SCALE, &first) != LITERAL_OK ||
 		literal_decimal(b, MAX_PRECISION, COMPARED_SCALE, &second) != LITERAL_OK)
-		return same_text(a, b);
+		return bytes_equal(a, b);
 	return first == second;
 }
 
@@ -138,8 +132,8 @@ read_fixed(Converter *converter, UrsaBytes text)
 	switch (to->type)
 	{
 		case URSA_TYPE_BOOLEAN:
-			converter->result.boolean = same_text(text, bytes_of_text("true"));
-			return converter->result.boolean || same_text(text, bytes_of_text("false"));
+			converter->result.boolean = bytes_equal(text, bytes_of_text("true"));
+			return converter->result.boolean || bytes_equal(text, bytes_of_text("false"));
 		case URSA_TYPE_INT:
 			ok = read_integer(text, 0, INT32_MAX, &value);
 			converter->result.narrow = (int32_t) value;

@@ -16,6 +16,8 @@ typedef struct Graft
 {
 	Arena arena;
 	Part *parts; /* the original, and the donors */
+	void (*released)(void *context);
+	void *context;
 } Graft;
 
 static void
@@ -25,6 +27,8 @@ release_graft(struct ArrowArray *rows)
 
 	for (Part *part = graft->parts; part != NULL; part = part->next)
 		part->rows.release(&part->rows);
+	if (graft->released != NULL)
+		graft->released(graft->context);
 	arena_reset(&graft->arena);
 	ursa_free(graft->arena.parent, graft);
 	rows->release = NULL;
@@ -62,8 +66,8 @@ add_part(Graft *graft, const struct ArrowArray *rows)
 	return true;
 }
 
-bool
-graft_begin(UrsaAllocator *allocator, struct ArrowArray *rows)
+static bool
+begin(UrsaAllocator *allocator, struct ArrowArray *rows, int spare)
 {
 	Graft *graft = ursa_alloc(allocator, sizeof(Graft));
 
@@ -77,14 +81,48 @@ graft_begin(UrsaAllocator *allocator, struct ArrowArray *rows)
 	}
 	rows->release = release_graft;
 	rows->private_data = graft;
-	return copy_children(&graft->arena.allocator, rows, 1);
+	return copy_children(&graft->arena.allocator, rows, spare);
 }
 
-struct ArrowArray *
+bool
+graft_begin(UrsaAllocator *allocator, struct ArrowArray *rows)
+{
+	return begin(allocator, rows, 0);
+}
+
+bool
 graft_adopt(struct ArrowArray *rows, struct ArrowArray *donor)
 {
 	if (add_part(rows->private_data, donor))
-		return donor->children[0];
+		return true;
 	donor->release(donor);
-	return NULL;
+	return false;
+}
+
+bool
+graft_columns(struct ArrowArray *rows, BatchBuilder *builder, const int *places, UrsaStatus *status)
+{
+	int count = builder->root.field->child_count;
+	UrsaBatch donor;
+
+	while (builder->rows < rows->length)
+		builder_end_row(builder);
+	if (!begin(builder->allocator, rows, count))
+		return ursa_out_of_memory(status);
+	if (!builder_finish(builder, &donor, status))
+		return false;
+	if (!graft_adopt(rows, &donor.rows))
+		return ursa_out_of_memory(status);
+	for (int i = 0; i < count; i++)
+		rows->children[places != NULL ? places[i] : rows->n_children++] = donor.rows.children[i];
+	return true;
+}
+
+void
+graft_watch(struct ArrowArray *rows, void (*released)(void *context), void *context)
+{
+	Graft *graft = rows->private_data;
+
+	graft->released = released;
+	graft->context = context;
 }

@@ -2,21 +2,28 @@
  * graft.h
  *	  Adding and replacing columns of a batch, without copying the others.
  *
- * What returns false or NULL has run out of memory.  The rows are then still
- * good for their release, which also releases all that was handed in.
+ * What returns false has run out of memory.  The rows are then still good for
+ * their release, which also releases all that was handed in.
  */
 #ifndef URSA_FORMAT_GRAFT_H
 #define URSA_FORMAT_GRAFT_H
 
-#include "ursa_mat/batch.h"
+#include "format/builder.h"
 
-/*
- * Gives a struct array a tree of its own over the same buffers.  Its arrays may
- * then be overwritten, and there is room for one more column.
- */
+/* Gives a struct array a tree of its own over the same buffers, whose arrays may be overwritten. */
 extern bool graft_begin(UrsaAllocator *allocator, struct ArrowArray *rows);
 
-/* Takes another struct array, and returns its first column. */
-extern struct ArrowArray *graft_adopt(struct ArrowArray *rows, struct ArrowArray *donor);
+/* Has rows that were begun keep another struct array until their own release. */
+extern bool graft_adopt(struct ArrowArray *rows, struct ArrowArray *donor);
+
+/*
+ * Begins, and adds the columns that were put in a builder.  Each replaces the column
+ * at its place, or without places they come last.
+ */
+extern bool graft_columns(struct ArrowArray *rows, BatchBuilder *builder, const int *places,
+						  UrsaStatus *status);
+
+/* Asks to hear of the release of rows that were begun. */
+extern void graft_watch(struct ArrowArray *rows, void (*released)(void *context), void *context);
 
 #endif /* URSA_FORMAT_GRAFT_H */

@@ -2,8 +2,8 @@
  * adapt.c
  *	  Giving a batch its derived columns, and taking out the rows that the table forbids.
  */
+#include "format/graft.h"
 #include "format/select.h"
-#include "sink/delta/join.h"
 #include "sink/delta/table.h"
 
 static bool
@@ -52,16 +52,6 @@ keep_run(DeltaTable *table, const UrsaBatch *batch, int32_t start, int32_t end, 
 		   ursa_out_of_memory(status);
 }
 
-/* The row of a delete is never stored. */
-static bool
-passes(const DeltaChange *change, const UrsaBatch *batch, int32_t row, UrsaStatus *cause)
-{
-	UrsaOperation operation = batch->records[row]->operation;
-
-	return operation == URSA_DELETE || operation == URSA_DELETE_ALL ||
-		   delta_checks_pass(change->checks, &batch->rows, row, cause);
-}
-
 /* Leaves the batch to the caller on every path. */
 static bool
 enforce_checks(DeltaTable *table, UrsaBatch *batch, UrsaStatus *status)
@@ -78,7 +68,7 @@ enforce_checks(DeltaTable *table, UrsaBatch *batch, UrsaStatus *status)
 	{
 		UrsaFailure failure = {.record = batch->records[row], .cause = &cause};
 
-		if (passes(change, batch, row, &cause))
+		if (delta_checks_pass(change->checks, &batch->rows, row, &cause))
 			continue;
 		if (!failures->reject(failures, &failure, status) ||
 			!keep_run(table, batch, start, row, status))
@@ -102,10 +92,9 @@ delta_adapt(LakeTable *callbacks, UrsaBatch *batch, UrsaStatus *status)
 	DeltaTable *table = (DeltaTable *) callbacks;
 	const DeltaColumns *columns = &table->change.columns;
 	bool derives = columns->all.child_count > columns->schema.child_count;
-	bool ok = !derives || fill_derived(table, &batch->rows, status);
+	bool ok = !derives || (fill_derived(table, &batch->rows, status) &&
+						   graft_columns(&batch->rows, table->change.derived, NULL, status));
 
-	if (ok && derives && !delta_join(&batch->rows, table->change.derived, (DeltaJoin){0}, status))
-		return false;
 	batch->schema = &columns->stored;
 	if (ok && (table->change.checks == NULL || batch->records == NULL ||
 			   enforce_checks(table, batch, status)))

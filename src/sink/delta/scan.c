@@ -7,8 +7,8 @@
  */
 #include "sink/delta/scan.h"
 
+#include "format/graft.h"
 #include "format/parquet/reader.h"
-#include "sink/delta/join.h"
 #include "sink/delta/values.h"
 #include "sink/lake/errors.h"
 
@@ -76,13 +76,13 @@ next_rows(LakeScan *callbacks, struct ArrowArray *rows, UrsaStatus *status)
 	*rows = batch.rows;
 	if (rows->release == NULL)
 		return true;
-	if (!put_constants(scan, (int32_t) rows->length))
+	if (!(put_constants(scan, (int32_t) rows->length) || ursa_out_of_memory(status)) ||
+		!graft_columns(rows, scan->builder, scan->places, status))
 	{
 		rows->release(rows);
-		return ursa_out_of_memory(status);
-	}
-	if (!delta_join(rows, scan->builder, (DeltaJoin){scan->places, leave, scan}, status))
 		return false;
+	}
+	graft_watch(rows, leave, scan);
 	scan->users++;
 	return true;
 }

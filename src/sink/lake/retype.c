@@ -94,7 +94,6 @@ convert_column(const Retype *retype, const Retyped *column, struct ArrowArray *r
 {
 	const UrsaField *field = &retype->old_schema;
 	const struct ArrowArray *leaf = rows;
-	const struct ArrowArray *converted;
 	struct ArrowArray donor;
 
 	for (int i = 0; i < column->depth; i++)
@@ -105,10 +104,9 @@ convert_column(const Retype *retype, const Retyped *column, struct ArrowArray *r
 	if (!convert_array(retype->lake->runtime.allocator, &column->conversion, &column->wrapper, leaf,
 					   &donor, status))
 		return false;
-	converted = graft_adopt(rows, &donor);
-	if (converted == NULL)
+	if (!graft_adopt(rows, &donor))
 		return ursa_out_of_memory(status);
-	*(struct ArrowArray *) leaf = *converted;
+	*(struct ArrowArray *) leaf = *donor.children[0];
 	return true;
 }
 

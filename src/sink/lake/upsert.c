@@ -209,8 +209,6 @@ tag_rows(Upsert *upsert, UrsaBatch *batch, UrsaStatus *status)
 	const UrsaRecord *const *tagged = (const UrsaRecord *const *) upsert->records.data;
 	BatchBuilder *builder = upsert->tag_builder;
 	struct ArrowArray *rows = &batch->rows;
-	struct ArrowArray *column;
-	UrsaBatch tags;
 
 	for (size_t at = 0; builder->rows < rows->length; at++)
 	{
@@ -221,15 +219,7 @@ tag_rows(Upsert *upsert, UrsaBatch *batch, UrsaStatus *status)
 			return ursa_out_of_memory(status);
 		builder_end_row(builder);
 	}
-	if (!graft_begin(upsert->events.allocator, rows))
-		return ursa_out_of_memory(status);
-	if (!builder_finish(builder, &tags, status))
-		return false;
-	column = graft_adopt(rows, &tags.rows);
-	if (column == NULL)
-		return ursa_out_of_memory(status);
-	rows->children[rows->n_children++] = column;
-	return true;
+	return graft_columns(rows, builder, NULL, status);
 }
 
 bool
