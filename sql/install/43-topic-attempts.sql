@@ -86,11 +86,11 @@ BEGIN
                        'On each server, drop the stream and create it with another source.group.');
     ELSIF t.replaced THEN
         RAISE WARNING 'records of the old topic "%" that were not delivered are lost', t.topic;
+        UPDATE _deliveries SET offsets_since = clock_timestamp() WHERE stream_id = t.stream_id;
         PERFORM _move(t.stream_id, '{}');
         UPDATE _lanes SET earliest_offset = 0, committed_offset = 0, end_offset = -1
         WHERE stream_id = t.stream_id AND lane >= 0;
         UPDATE _topics SET start = '{"position": "EARLIEST"}' WHERE stream_id = t.stream_id;
-        UPDATE _deliveries SET offsets_since = clock_timestamp() WHERE stream_id = t.stream_id;
         RETURN true;
     END IF;
 

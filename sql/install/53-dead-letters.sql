@@ -89,16 +89,22 @@ BEGIN
 END
 $$;
 
--- Calls off replays: every one, or those of records that the stream has been moved back before.
+-- A letter is not replayed if its record is about to be delivered again anyway.  Nor is
+-- one of a former topic in a keyed table, where its offset would outrank later records.
+CREATE FUNCTION _is_replayable(is_ahead boolean, is_of_former_topic boolean, keyed_by jsonb) RETURNS boolean IMMUTABLE
+RETURN CASE WHEN is_of_former_topic THEN keyed_by IS NULL ELSE NOT is_ahead END;
+
+-- Calls off replays: every one, or those that a move of the stream has ruled out.
 CREATE FUNCTION _recall_replays(stream int, every boolean) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     WITH recalled AS (
-        UPDATE _dead_letters d SET replay_offset = NULL FROM _lanes l
+        UPDATE _dead_letters d SET replay_offset = NULL
+        FROM _lanes l JOIN _deliveries x USING (stream_id) JOIN _bindings b USING (stream_id)
         WHERE d.stream_id = stream AND d.replay_offset IS NOT NULL
           AND (l.stream_id, l.lane) = (stream, d.partition)
-          AND (every OR d.record_offset >= greatest(l.committed_offset, _oldest_offset(l))
-                        AND d.failed_at > (SELECT offsets_since FROM _deliveries WHERE stream_id = stream))
+          AND (every OR NOT _is_replayable(d.record_offset >= greatest(l.committed_offset, _oldest_offset(l)),
+                                           d.failed_at <= x.offsets_since, b.keyed_by))
         RETURNING d.bytes)
     UPDATE _deliveries
     SET dead_letters = dead_letters + (SELECT count(*) FROM recalled),
@@ -107,8 +113,7 @@ BEGIN
 END
 $$;
 
--- Takes visible dead letters out of sight: to the replay lane, or for good.  One
--- whose record is about to be delivered again anyway is not replayed.
+-- Takes visible dead letters out of sight: to the replay lane, or for good.
 CREATE FUNCTION _take_dead_letters(s _streams, every boolean, ids bigint[], replay boolean) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -119,7 +124,9 @@ BEGIN
     SELECT coalesce(array_agg(id ORDER BY id), '{}'), coalesce(sum(bytes), 0) INTO chosen, chosen_bytes
     FROM _visible_dead_letters v JOIN _lanes l ON (l.stream_id, l.lane) = (v.stream_id, v.partition)
     WHERE v.stream_id = s.id AND (every OR id = ANY (ids))
-      AND NOT (replay AND record_offset >= greatest(committed_offset, _oldest_offset(l)) AND failed_at > d.offsets_since);
+      AND (NOT replay OR _is_replayable(record_offset >= greatest(committed_offset, _oldest_offset(l)),
+                                        failed_at <= d.offsets_since,
+                                        (SELECT keyed_by FROM _bindings WHERE stream_id = s.id)));
 
     IF replay THEN
         UPDATE _dead_letters l SET replay_offset = lane.end_offset + c.n - 1

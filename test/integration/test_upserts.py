@@ -124,6 +124,44 @@ def test_a_lost_index_is_rebuilt_and_then_refuses_replays_that_it_cannot_judge(l
     assert "might override later ones" in stream.dead_letters()[0]["reason"]
 
 
+def test_records_that_are_delivered_again_can_be_replayed_though_the_index_was_lost(db):
+    stream = keyed(db)
+    deliver(stream, (1, {"v": 1}))
+    allow_new_columns(stream, False)
+    send(stream, (1, {"v": 2, "new": 1}), (2, {"v": 2, "new": 1}), (2, {"v": 3}))
+    assert stream.flush() == 2
+    shutil.rmtree(key_index_directories(db)[0])
+    stream.call("seek", {"position": "EARLIEST"})
+    stream.flush()
+
+    allow_new_columns(stream, True)
+    assert stream.call("replay_dead_letters") == 2
+    stream.flush()
+    assert contents(stream) == [(1, 2), (2, 3)]
+
+
+@pytest.mark.slow
+def test_offsets_of_a_former_topic_decide_no_replay(db, kafka):
+    topic = kafka.topic()
+    stream = keyed(db, source={"type": "KAFKA", "cluster": "main", "topic": topic.name})
+    topic.send(*({"k": key, "v": 1} for key in range(5)))
+    stream.flush()
+    allow_new_columns(stream, False)
+    topic.send({"k": 0, "v": 2, "new": 1})
+    assert stream.flush() == 1
+
+    topic.recreate()
+    topic.send({"k": 4, "v": 3, "new": 1}, {"k": 0, "v": 3})
+    wait_for_state(stream, "SUSPENDED")
+    stream.call("resume", {"accept": "loss"})
+    stream.flush()
+    allow_new_columns(stream, True)
+    stream.call("replay_dead_letters")
+    stream.flush()
+    assert contents(stream) == [(0, 3), (1, 1), (2, 1), (3, 1), (4, 3)]
+    assert [letter["record_offset"] for letter in stream.dead_letters()] == [5]
+
+
 @pytest.mark.slow
 def test_a_dropped_stream_takes_its_index_along(db):
     stream = keyed(db)

@@ -123,6 +123,17 @@ key_index_raise_floor(KeyIndex *index, int32_t partition, int64_t offset)
 		buffer_append(&index->floors, &(KeyFloor){partition, offset}, sizeof(KeyFloor));
 }
 
+void
+key_index_empty(KeyIndex *index)
+{
+	const UrsaTableState *state = &index->lake->table->state;
+
+	index->runs.count = 0;
+	index->files.size = 0;
+	for (int i = 0; i < state->marker_count; i++)
+		key_index_raise_floor(index, state->markers[i].lane, state->markers[i].next_offset);
+}
+
 bool
 key_index_gather(KeyReader *reader, const KeyEntry *key, ByteBuffer *entries, UrsaStatus *status)
 {
@@ -147,10 +158,21 @@ key_index_gather(KeyReader *reader, const KeyEntry *key, ByteBuffer *entries, Ur
 	return buffer_check(entries, status);
 }
 
+static bool
+comes_again(const KeyEntry *entry, const UrsaAttempt *attempt)
+{
+	for (int i = 0; i < attempt->task_count; i++)
+	{
+		if (attempt->tasks[i].lane == entry->partition)
+			return entry->offset >= attempt->tasks[i].start;
+	}
+	return false;
+}
+
 /* An entry of a record must stay as long as there is an older run for it to hide. */
 static bool
-merge_entries(KeyIndex *index, KeyReader *reader, bool is_whole, KeyWriter *writer,
-			  UrsaStatus *status)
+merge_entries(KeyIndex *index, KeyReader *reader, bool is_whole, const UrsaAttempt *rewound,
+			  KeyWriter *writer, UrsaStatus *status)
 {
 	int64_t forget_before = (clock_ms(CLOCK_REALTIME) - HISTORY_MS) * 1000;
 	const KeyCursor *least;
@@ -163,10 +185,12 @@ merge_entries(KeyIndex *index, KeyReader *reader, bool is_whole, KeyWriter *writ
 			return false;
 		for (size_t i = 0; i < index->scratch.size / sizeof(KeyEntry); i++)
 		{
-			const KeyEntry *entry = (const KeyEntry *) index->scratch.data + i;
+			KeyEntry *entry = (KeyEntry *) index->scratch.data + i;
 			bool is_history =
 				entry->offset != KEY_OBSERVED && (!is_whole || entry->timestamp >= forget_before);
 
+			if (rewound != NULL && comes_again(entry, rewound))
+				entry->partition = KEY_FORMER_PARTITION;
 			if (is_history || key_index_file(index, entry->file) != NULL)
 			{
 				if (!key_writer_add(writer, entry, 1, status))
@@ -179,23 +203,47 @@ merge_entries(KeyIndex *index, KeyReader *reader, bool is_whole, KeyWriter *writ
 	return true;
 }
 
+static bool
+merge_runs(KeyIndex *index, int first, const UrsaAttempt *rewound, KeyWriter *writer,
+		   UrsaStatus *status)
+{
+	KeyReader reader;
+	bool ok = key_reader_open(&reader, &index->folder, &index->runs, first, NULL, 0, status) &&
+			  merge_entries(index, &reader, first == 0, rewound, writer, status);
+
+	key_reader_close(&reader);
+	index->runs.count = first;
+	return ok && key_writer_finish(writer, &index->runs, status);
+}
+
 bool
 key_index_add_run(KeyIndex *index, KeyWriter *writer, UrsaStatus *status)
 {
-	KeyReader reader;
 	int first;
-	bool ok;
 
 	if (!buffer_check(&index->files, status) || !key_writer_finish(writer, &index->runs, status))
 		return false;
 	first = key_runs_first_to_merge(&index->runs);
-	if (first >= index->runs.count - 1)
-		return true;
-	ok = key_reader_open(&reader, &index->folder, &index->runs, first, NULL, 0, status) &&
-		 merge_entries(index, &reader, first == 0, writer, status);
-	key_reader_close(&reader);
-	index->runs.count = first;
-	return ok && key_writer_finish(writer, &index->runs, status);
+	return first >= index->runs.count - 1 || merge_runs(index, first, NULL, writer, status);
+}
+
+bool
+key_index_rewind(KeyIndex *index, const UrsaAttempt *attempt, KeyWriter *writer, UrsaStatus *status)
+{
+	const UrsaTableState *state = &index->lake->table->state;
+	bool moved_back = false;
+
+	for (const UrsaTask *task = attempt->tasks; task < attempt->tasks + attempt->task_count; task++)
+	{
+		KeyFloor *floor = find_floor(index, task->lane);
+
+		if (floor != NULL)
+			floor->offset = URSA_MIN(floor->offset, task->start);
+		for (int i = 0; i < state->marker_count; i++)
+			moved_back |=
+				state->markers[i].lane == task->lane && state->markers[i].next_offset > task->start;
+	}
+	return !moved_back || merge_runs(index, 0, attempt, writer, status);
 }
 
 static bool

@@ -104,8 +104,18 @@ extern const IndexedFile *key_index_file(const KeyIndex *index, uint32_t number)
 extern int64_t key_index_floor(const KeyIndex *index, int32_t partition);
 extern void key_index_raise_floor(KeyIndex *index, int32_t partition, int64_t offset);
 
+/* Forgets every key and file, and so raises the floors to the table's markers. */
+extern void key_index_empty(KeyIndex *index);
+
 /* Adds what a writer holds as the newest run, and merges runs if it is time. */
 extern bool key_index_add_run(KeyIndex *index, KeyWriter *writer, UrsaStatus *status);
+
+/*
+ * For an attempt that starts before the table's markers, after a seek or in a topic
+ * that was made again: sets aside what the index knows of the offsets that come again.
+ */
+extern bool key_index_rewind(KeyIndex *index, const UrsaAttempt *attempt, KeyWriter *writer,
+							 UrsaStatus *status);
 
 /* Appends the entries that count for a key, and leaves the reader past them. */
 extern bool key_index_gather(KeyReader *reader, const KeyEntry *key, ByteBuffer *entries,

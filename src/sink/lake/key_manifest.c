@@ -171,8 +171,7 @@ parse(KeyIndex *index, UrsaBytes content, bool adopts_key, bool *found, UrsaStat
 	describe_shape(&index->shape, &index->scratch);
 
 	/* A version without a key is from before the first keyed row, and suits any. */
-	*found =
-		key.size == 0 || value_compare(URSA_TYPE_BINARY, key, buffer_bytes(&index->scratch)) == 0;
+	*found = key.size == 0 || bytes_equal(key, buffer_bytes(&index->scratch));
 	if (!buffer_check(&index->scratch, status) ||
 		!runs_are_whole(index, &header.runs, found, status))
 		return false;
@@ -206,14 +205,12 @@ load(KeyIndex *index, int64_t stamp, bool adopts_key, bool *found, UrsaStatus *s
 static bool
 start_empty(KeyIndex *index, int64_t stamp, UrsaStatus *status)
 {
-	const UrsaTableState *state = &index->lake->table->state;
 	int64_t seed;
 
 	if (!ursa_random_id(&seed, status))
 		return false;
 	index->seed = (uint64_t) seed;
-	for (int i = 0; i < state->marker_count; i++)
-		key_index_raise_floor(index, state->markers[i].lane, state->markers[i].next_offset);
+	key_index_empty(index);
 	return key_index_save(index, stamp, status);
 }
 

@@ -17,6 +17,9 @@
 /* The offset of an entry that comes from reading a file, and not from a record. */
 #define KEY_OBSERVED (-1)
 
+/* The partition of a record from before the stream moved back, whose offset says nothing now. */
+#define KEY_FORMER_PARTITION INT32_MAX
+
 typedef struct KeyEntry
 {
 	uint64_t hash;

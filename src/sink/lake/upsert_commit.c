@@ -123,20 +123,6 @@ resolve_keys(Resolver *resolver, UrsaStatus *status)
 	return true;
 }
 
-/* No record from before a truncation may be replayed after it. */
-static void
-empty_index(KeyIndex *index, const UrsaAttempt *attempt)
-{
-	const UrsaTableState *state = &index->lake->table->state;
-
-	index->runs.count = 0;
-	index->files.size = 0;
-	for (int i = 0; i < state->marker_count; i++)
-		key_index_raise_floor(index, state->markers[i].lane, state->markers[i].next_offset);
-	for (int i = 0; i < attempt->task_count; i++)
-		key_index_raise_floor(index, attempt->tasks[i].lane, attempt->tasks[i].end);
-}
-
 /* Leaves the index as it will be after the commit. */
 static bool
 resolve(Resolver *resolver, UrsaStatus *status)
@@ -150,11 +136,17 @@ resolve(Resolver *resolver, UrsaStatus *status)
 		return false;
 	if (index->seed != upsert->index.seed)
 		return lake_stale(status, "the key index was lost during an attempt");
-	if (upsert->truncates)
-		empty_index(index, upsert->attempt);
-	else if (index->shape.schema.child_count > 0 &&
-			 !key_index_follow(index, merge->files, merge->file_count, status))
+	if (!upsert->truncates && index->shape.schema.child_count > 0 &&
+		!key_index_follow(index, merge->files, merge->file_count, status))
 		return false;
+	if (upsert->truncates)
+		key_index_empty(index);
+	if (!key_index_rewind(index, upsert->attempt, &resolver->writer, status))
+		return false;
+
+	/* No record from before a truncation may be replayed after it. */
+	for (int i = 0; upsert->truncates && i < upsert->attempt->task_count; i++)
+		key_index_raise_floor(index, upsert->attempt->tasks[i].lane, upsert->attempt->tasks[i].end);
 
 	resolver->last_old_number = index->last_number;
 	for (int i = 0; i < change->file_count; i++)
