@@ -5,6 +5,7 @@ CREATE TABLE _maintenance (
     commits_seen bigint NOT NULL DEFAULT 0, -- the deliveries before the last step
     due_at timestamptz,                     -- NULL if only new commits can bring work
     requests bigint NOT NULL DEFAULT 0,     -- calls of maintain() that are not yet answered
+    asked_after bigint NOT NULL DEFAULT 0,  -- the deliveries before the last of those
     run_id uuid,                            -- the step that a worker has not ended
     failures int NOT NULL DEFAULT 0,        -- these two count since the last step that worked
     crashes int NOT NULL DEFAULT 0,

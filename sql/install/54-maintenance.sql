@@ -81,12 +81,16 @@ BEGIN
 END
 $$;
 
--- "again_ms" is as the sink gave it.  A due time that was set meanwhile stands.
+-- "again_ms" is as the sink gave it.  A due time that was set meanwhile stands.  Each
+-- delivery brings more small work, so a request lapses after 16 of them.
 CREATE FUNCTION _end_maintenance(stream int, answered bigint, again_ms bigint, problem jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM _lock_delivery(stream);
-    UPDATE _maintenance SET run_id = NULL, error = problem WHERE stream_id = stream;
+    UPDATE _maintenance
+    SET run_id = NULL, error = problem,
+        retry_at = CASE WHEN retry_at IS NOT NULL THEN clock_timestamp() + _maintenance_delay(failures - 1) END
+    WHERE stream_id = stream;
     IF problem IS NOT NULL THEN
         PERFORM _count(stream, '[{"name": "maintenance.failures", "label": "", "value": 1}]') WHERE FOUND;
         RETURN;
@@ -94,7 +98,7 @@ BEGIN
     UPDATE _maintenance
     SET due_at = least(nullif(due_at, 'epoch'), CASE WHEN again_ms >= 0
                        THEN clock_timestamp() + least(again_ms, 86400000) * interval '1 ms' END),
-        requests = requests - CASE WHEN again_ms = 0 THEN 0 ELSE answered END,
+        requests = requests - CASE WHEN again_ms = 0 AND commits_seen < asked_after + 16 THEN 0 ELSE answered END,
         failures = 0, crashes = 0, retry_at = NULL, maintained_at = clock_timestamp()
     WHERE stream_id = stream;
 END
@@ -170,5 +174,6 @@ BEGIN
             USING HINT = hold ->> 'hint';
     END IF;
     PERFORM _wake_maintenance(s.id, 1), _announce_work();
+    UPDATE _maintenance SET asked_after = d.commits WHERE stream_id = s.id;
 END
 $$;

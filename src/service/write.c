@@ -31,6 +31,7 @@ typedef struct Writer
 	const UrsaField *schema;
 	bool begun;
 	bool changed;
+	bool rewrite_refused;
 	UrsaChunk chunk; /* the last one read */
 	int chunks_read;
 } Writer;
@@ -188,9 +189,13 @@ settle(Writer *writer, bool final, bool *rewrote, UrsaStatus *status)
 
 	*rewrote = false;
 	writer->schema = delivery->encoder->settle(delivery->encoder_state, final, status);
-	return writer->schema != NULL && (writer->table_schema == NULL ||
-									  delivery_rewrite_types(delivery, writer->table_schema,
-															 writer->schema, rewrote, status));
+	if (writer->schema == NULL)
+		return false;
+	if (writer->table_schema == NULL ||
+		delivery_rewrite_types(delivery, writer->table_schema, writer->schema, rewrote, status))
+		return true;
+	writer->rewrite_refused = status->failure == URSA_BAD_CONFIG;
+	return false;
 }
 
 /* A pass that needs another schema leaves nothing behind. */
@@ -291,13 +296,16 @@ delivery_write(Delivery *delivery, UrsaCommitResult *result, UrsaStatus *status)
 	delivery->attempt->materializer = delivery->materializer;
 	written = open_encoder(&writer, delivery, unasked, status) && write_records(&writer, status);
 
-	/* If a stored long is no double, the fractions become dead letters after all. */
-	if (!written && unasked && !writer.begun &&
-		strcmp(status->sqlstate, URSA_SQLSTATE_INEXACT) == 0 && status->failure == URSA_BAD_CONFIG)
+	/*
+	 * If a stored long is no double, or the table forbids a rewrite, the fractions become
+	 * dead letters after all.  The sink may have moved on to a newer version meanwhile.
+	 */
+	if (writer.rewrite_refused && unasked)
 	{
 		close_encoder(delivery);
 		forget_counts(delivery->attempt);
-		written = open_encoder(&writer, delivery, false, status) && write_records(&writer, status);
+		written = delivery_recover(delivery, status) &&
+				  open_encoder(&writer, delivery, false, status) && write_records(&writer, status);
 	}
 	return written && delivery->materializer->prepare(delivery->materializer, result, status);
 }

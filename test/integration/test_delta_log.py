@@ -187,6 +187,77 @@ def test_the_tables_own_retention_keeps_dead_files(delta_db, key):
     assert len(log_files(stream)) == (4 if "log" in key else 1)
 
 
+def test_files_that_copy_on_write_made_are_cleaned_too(delta_db):
+    properties = KEEPS_NOTHING["properties"] | {"delta.enableDeletionVectors": "false"}
+    upserts = {"primaryKey": ["n"], "framework": {"writeMode": "UPSERT"}}
+    stream = delta_db.stream(
+        policy={"table": KEEPS_NOTHING | {"properties": properties}, **upserts}
+    )
+    deliver(stream, *({"n": n} for n in (0, 1, 2, 2)))
+    commit_each(stream, range(2))
+    stream.maintain()
+    assert len(data_files(stream)) == 1
+    assert numbers(stream) == [0, 1, 2]
+
+
+def test_a_step_that_keeps_failing_does_not_stop_the_cleaning(delta_db):
+    table = {
+        "retention": {"maxSnapshots": 1, "rowRetentionMs": 1000},
+        "properties": KEEPS_NOTHING["properties"] | {"ursa_mat.row-retention-column": "n"},
+    }
+    stream = delta_db.stream(policy={"table": table})
+    commit_each(stream, range(3))
+    with pytest.raises(RuntimeError, match="no column of times"):
+        stream.maintain()
+    assert len(log_files(stream)) < 3
+    assert len(DeltaTable(directory(stream)).file_uris()) == 1
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("delta.enableRowTracking", "true"),
+        ("delta.checkpoint.writeStatsAsJson", "false"),
+        ("ursa_mat.maintenance", "false"),
+    ],
+)
+def test_retention_that_the_table_rules_out_is_reported(delta_db, key, value):
+    stream = delta_db.stream(policy={"table": KEEPS_NOTHING})
+    commit_each(stream, [0])
+    metadata = actions(stream, "metaData")[-1]
+    metadata["configuration"][key] = value
+    commit(stream, {"metaData": metadata})
+    with pytest.raises(RuntimeError, match=r"cannot apply table\.retention"):
+        stream.maintain()
+    commit_each(stream, [1])
+    assert len(log_files(stream)) == 3
+
+
+@pytest.mark.parametrize("key", ["delta.appendOnly", "delta.enableChangeDataFeed"])
+def test_a_fraction_is_a_dead_letter_where_the_table_forbids_a_rewrite(delta_db, key):
+    stream = delta_db.stream(policy={"table": {"properties": {key: "true"}}})
+    commit_each(stream, [0])
+    stream.append({"n": 0.5}, {"n": 1})
+    assert stream.flush() == 1
+    assert numbers(stream) == [0, 1]
+
+
+def test_a_row_is_deleted_from_a_file_whose_vector_is_empty(delta_db):
+    stream = delta_db.stream(policy={"primaryKey": ["n"], "framework": {"writeMode": "UPSERT"}})
+    deliver(stream, {"n": 0}, {"n": 1})
+    [add] = actions(stream, "add")
+    empty = {
+        "storageType": "i",
+        "pathOrInlineDv": "^Bg9^" + "0" * 10,
+        "sizeInBytes": 12,
+        "cardinality": 0,
+    }
+    removal = {"path": add["path"], "dataChange": False}
+    commit(stream, {"remove": removal}, {"add": add | {"deletionVector": empty}})
+    deliver(stream, {"n": 1})
+    assert numbers(stream) == [0, 1]
+
+
 def test_a_commit_dated_in_the_future_expires_nothing(delta_db):
     stream = delta_db.stream(policy={"table": {"retention": {"maxSnapshots": 1}}})
     commit_each(stream, range(2))

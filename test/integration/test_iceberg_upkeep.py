@@ -183,10 +183,9 @@ def test_tags_and_branches_keep_their_snapshots_and_files(lake):
     ("properties", "policy", "snapshots", "files"),
     [
         ({}, None, 4, 4),
-        ({"gc.enabled": "false"}, keeping(1), 5, 1),
         ({"history.expire.min-snapshots-to-keep": "3"}, keeping(1), 3, 1),
     ],
-    ids=["not-asked", "no-gc", "minimum"],
+    ids=["not-asked", "minimum"],
 )
 def test_the_table_of_another_has_a_say(lake, properties, policy, snapshots, files):
     lake.create(ID, properties=properties)
@@ -198,10 +197,22 @@ def test_the_table_of_another_has_a_say(lake, properties, policy, snapshots, fil
     assert stored(table) == reachable(table)
 
 
+def test_a_table_that_shares_its_files_expires_nothing_and_that_is_reported(lake):
+    lake.create(ID, properties={"gc.enabled": "false"})
+    stream = lake.stream(policy=keeping(1))
+    one_by_one(stream, range(4))
+    with pytest.raises(RuntimeError, match=r"cannot apply table\.retention.*gc\.enabled"):
+        stream.maintain()
+    table = lake.table()
+    assert (len(table.snapshots()), len(data_files(lake))) == (5, 1)
+    assert stored(table) == reachable(table)
+
+
 def test_a_catalog_that_maintains_its_tables_is_left_to_it(lake):
     stream = lake.stream({"rest.signing-name": "s3tables"}, policy=keeping(1))
     one_by_one(stream, range(3))
-    stream.maintain()
+    with pytest.raises(RuntimeError, match=r"cannot apply table\.retention"):
+        stream.maintain()
     assert len(lake.table().snapshots()) == len(data_files(lake)) == 3
 
 

@@ -13,6 +13,9 @@ from rest_lake import TABLE, RestLake, field
 from servers.proxy import Hold, lose_reply
 
 DAY_MS = 86_400_000
+AT_ONCE = {"commit": {"intervalMs": 0}}
+APPENDS = {"framework": AT_ONCE}
+UPSERTS = {"framework": AT_ONCE | {"writeMode": "UPSERT"}, "primaryKey": ["id"]}
 
 
 def commit_each(stream, batches):
@@ -88,6 +91,34 @@ def test_files_near_the_target_size_are_left_alone(lake_sink, lake_sink_db):
     assert ids(stream) == list(range(12_000))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("policy", "most_commits"),
+    [
+        (APPENDS, 1),
+        (UPSERTS | {"table": {"targetFileSizeBytes": 400}}, 22),
+    ],
+    ids=["appends", "upserts"],
+)
+def test_a_request_ends_though_each_step_is_followed_by_a_commit(db, policy, most_commits):
+    stream = db.stream(policy=policy)
+    commit_each(stream, [records(20), records(19, 40)])
+    db.sql("""CREATE SEQUENCE steps;
+              CREATE FUNCTION feed() RETURNS trigger LANGUAGE plpgsql AS $$
+              DECLARE
+                  step int := nextval('public.steps');
+              BEGIN
+                  PERFORM ursa_mat.append('shop', 'events', format('{"id": %s}', id))
+                  FROM generate_series(step * 20 + 19, step * 20 + 39) id WHERE step < 30;
+                  RETURN NEW;
+              END $$;
+              CREATE TRIGGER feed AFTER UPDATE OF ended_at ON ursa_mat._table_changes
+              FOR EACH ROW WHEN (NEW.report ->> 'kind' = 'compaction') EXECUTE FUNCTION feed()""")
+    stream.maintain()
+    assert steps(stream, "compaction")
+    assert len(stream.commits()) - 2 <= most_commits
+
+
 def test_maintenance_can_be_turned_off(lake_sink, lake_sink_db):
     stream = lake_sink_db.stream(
         policy={"table": {"properties": {"ursa_mat.maintenance": "false"}}}
@@ -135,6 +166,20 @@ def test_rows_go_when_their_time_comes_though_nothing_is_committed(db):
     commit_each(stream, [records(3)])
     stream.maintain()
     wait_until(lambda: ids(stream) == [], "the rows to go")
+
+
+@pytest.mark.parametrize("more", [[], [{"at": None}]], ids=["bounds", "no-bounds"])
+def test_a_file_is_not_rewritten_for_each_row_that_comes_of_age(db, more):
+    table = {
+        "retention": {"rowRetentionMs": DAY_MS},
+        "properties": {"ursa_mat.row-retention-column": "at"},
+    }
+    stream = db.stream(policy={"table": table}, columnTypes={"at": "epoch_millis"})
+    cutoff = int(datetime.now(UTC).timestamp() * 1000) - DAY_MS
+    times = [0, *range(cutoff, cutoff + 10_000, 5), cutoff + DAY_MS]
+    commit_each(stream, [[{"at": at} for at in times] + more])
+    stream.maintain()
+    assert len(steps(stream, "row retention")) == 1
 
 
 def test_row_retention_needs_a_time_column(db):

@@ -40,7 +40,7 @@ bool
 delta_can_checkpoint(const DeltaTable *table)
 {
 	return table->catalog->ratified_count == 0 &&
-		   !delta_property_is(table->log.metadata, "delta.checkpoint.writeStatsAsJson", "false");
+		   !delta_property_is(table->log.metadata, DELTA_JSON_STATS_PROPERTY, "false");
 }
 
 bool

@@ -285,8 +285,10 @@ delta_clean(LakeTable *callbacks, const char *name, bool now, int64_t *deleted, 
 	*deleted = 0;
 	*again_ms = -1;
 	if (log->version == DELTA_NO_VERSION || !cleaning.retention.enabled ||
-		callbacks->state.history != URSA_HISTORY_INTACT || !delta_can_checkpoint(table))
+		callbacks->state.history != URSA_HISTORY_INTACT)
 		return true;
+	if (!delta_can_checkpoint(table))
+		return lake_check_no_expiry(table->resolved->policy, DELTA_JSON_STATS_PROPERTY, status);
 	if (!now && log->checkpoint_version == table->cleaned_checkpoint &&
 		cleaning.now < table->cleaned_at + PAUSE_MS)
 	{

@@ -257,12 +257,14 @@ print_deletion(Draft *draft, const LakeDeletion *deletion)
 	const LakeFile *file = deletion->file;
 	json_object *add = delta_file_add(file, draft->status);
 	RoaringSet deleted;
+	int64_t before;
 	bool ok;
 
 	roaring_init(&deleted, draft->table->runtime->allocator);
-	ok = add != NULL && table->deleted_rows(table, file, &deleted, draft->status) &&
-		 (roaring_union(&deleted, deletion->rows) || ursa_out_of_memory(draft->status));
-	if (ok && roaring_count(&deleted) > file->deleted_count)
+	ok = add != NULL && table->deleted_rows(table, file, &deleted, draft->status);
+	before = roaring_count(&deleted);
+	ok = ok && (roaring_union(&deleted, deletion->rows) || ursa_out_of_memory(draft->status));
+	if (ok && roaring_count(&deleted) > before)
 	{
 		print_removal(draft, add);
 		ok = roaring_count(&deleted) >= file->row_count ||

@@ -22,6 +22,7 @@
 #define DELTA_FILE_SIZE_PROPERTY		   "delta.targetFileSize"
 #define DELTA_INDEXED_COUNT_PROPERTY	   "delta.dataSkippingNumIndexedCols"
 #define DELTA_INDEXED_NAMES_PROPERTY	   "delta.dataSkippingStatsColumns"
+#define DELTA_JSON_STATS_PROPERTY		   "delta.checkpoint.writeStatsAsJson"
 #define DELTA_LOG_CLEANUP_PROPERTY		   "delta.enableExpiredLogCleanup"
 #define DELTA_LOG_RETENTION_PROPERTY	   "delta.logRetentionDuration"
 #define DELTA_PARSED_STATS_PROPERTY		   "delta.checkpoint.writeStatsAsStruct"

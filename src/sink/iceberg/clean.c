@@ -221,8 +221,11 @@ iceberg_table_clean(LakeTable *table, const char *name, bool now, int64_t *delet
 
 	*deleted = 0;
 	*again_ms = -1;
-	if (!iceberg_table_collects(self, &retention) || table->state.history != URSA_HISTORY_INTACT)
+	if (table->state.history != URSA_HISTORY_INTACT || self->catalog->metadata == NULL)
 		return true;
+	if (!iceberg_table_collects(self, &retention))
+		return !retention.enabled ||
+			   lake_check_no_expiry(self->resolved->policy, "gc.enabled", status);
 	iceberg_change_init(&change, self->runtime->allocator, self->catalog->metadata);
 	ok = commit_if_due(self, &change, name, now, &outcome, &next_ms, status);
 	iceberg_change_reset(&change);

@@ -182,9 +182,8 @@ compact(Upkeep *upkeep, const Planner *planner, UrsaStatus *status)
 	bool ok = lake_rewrite_begin(&rewrite, upkeep->lake, NULL, status) &&
 			  write_merges(planner, &rewrite, status);
 
-	/* What this step makes may be ready for the next tier. */
-	if (ok && has_gained(planner, &rewrite.change))
-		upkeep_again_in(upkeep, planner->more || upkeep->asked ? 0 : -1);
+	if (ok && planner->more && has_gained(planner, &rewrite.change))
+		upkeep_again_in(upkeep, 0);
 	ok = ok && lake_rewrite_commit(&rewrite, LAKE_REPLACE, "compaction", status);
 	upkeep->acted = ok;
 	lake_rewrite_end(&rewrite);

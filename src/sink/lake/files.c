@@ -107,7 +107,7 @@ open_file(LakeFiles *files, RowSlice first, UrsaStatus *status)
 
 	files->file.uri =
 		ursa_format(&files->arena.allocator, "%s-%05zu.parquet", files->options->uri_prefix,
-					files->finished.size / sizeof(LakeDataFile));
+					files->options->first_number + files->finished.size / sizeof(LakeDataFile));
 	if (files->file.uri == NULL || !describe_partition(files, first))
 		return ursa_out_of_memory(status);
 	files->split_offsets.size = 0;

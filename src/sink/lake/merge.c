@@ -129,9 +129,7 @@ plan(LakeMerge *merge, Parts *parts, UrsaStatus *status)
 	*copies = (LakeChange){.lake = change->lake, .schema = change->schema, .plan = change->plan};
 	options->tags = (LakeTags){0};
 	options->lasting = true;
-	options->uri_prefix = ursa_format(&merge->arena.allocator, "%s-copy", options->uri_prefix);
-	if (options->uri_prefix == NULL)
-		return ursa_out_of_memory(status);
+	options->first_number = change->file_count;
 
 	for (int i = 0; i < set_count(merge); i++)
 	{

@@ -3,8 +3,8 @@
  *	  Removing rows that are older than rowRetentionMs.
  *
  * A file whose rows are all old goes unread.  One that also has younger rows is
- * written again only when its oldest are well overdue, or else the same file
- * would be rewritten at every step.
+ * written again only when its oldest are well overdue, even on request, or else the
+ * same file would be rewritten at every step and there would be no last one.
  */
 #include "format/schema.h"
 #include "format/slice.h"
@@ -71,7 +71,7 @@ index_toward(const UrsaField *field, const UrsaField *column)
 
 /* Takes the array of the top-level column.  A row without a time is never old. */
 static bool
-mark_old(const Sweep *sweep, const struct ArrowArray *array, bool *keep)
+mark_old(const Sweep *sweep, const struct ArrowArray *array, int64_t cutoff_ms, bool *keep)
 {
 	bool found = false;
 
@@ -87,8 +87,7 @@ mark_old(const Sweep *sweep, const struct ArrowArray *array, bool *keep)
 		ValueScratch scratch;
 		UrsaBytes value = value_at(sweep->column, array, row, &scratch);
 
-		if (value.data == NULL ||
-			end_ms(sweep->column->type, value_to_integer(value)) > sweep->cutoff_ms)
+		if (value.data == NULL || end_ms(sweep->column->type, value_to_integer(value)) > cutoff_ms)
 			continue;
 		found = true;
 		if (keep != NULL)
@@ -102,10 +101,10 @@ filter_rows(void *context, const struct ArrowArray *rows, bool *keep)
 {
 	const Sweep *sweep = context;
 
-	mark_old(sweep, rows->children[sweep->top_index], keep);
+	mark_old(sweep, rows->children[sweep->top_index], sweep->cutoff_ms, keep);
 }
 
-/* For a file whose statistics do not tell. */
+/* For a file whose statistics do not tell.  The other half of the slack passes between searches. */
 static bool
 search(const Sweep *sweep, const LakeFile *file, bool *found, UrsaStatus *status)
 {
@@ -116,7 +115,7 @@ search(const Sweep *sweep, const LakeFile *file, bool *found, UrsaStatus *status
 
 	while (ok && !*found && (ok = scan->next(scan, &rows, status)) && rows.release != NULL)
 	{
-		*found = mark_old(sweep, rows.children[0], NULL);
+		*found = mark_old(sweep, rows.children[0], sweep->cutoff_ms - sweep->slack_ms / 2, NULL);
 		rows.release(&rows);
 	}
 	if (scan != NULL)
@@ -139,15 +138,13 @@ judge(Sweep *sweep, const LakeFile *file, Verdict *verdict, UrsaStatus *status)
 	if (!known)
 	{
 		*verdict = found ? THIN : KEEP;
-		upkeep_again_in(sweep->upkeep, sweep->slack_ms);
+		upkeep_again_in(sweep->upkeep, sweep->slack_ms / 2);
 		return true;
 	}
 
 	oldest = end_ms(sweep->column->type, oldest) - sweep->cutoff_ms;
 	newest = end_ms(sweep->column->type, newest) - sweep->cutoff_ms;
-	*verdict = newest <= 0													? DROP
-			   : oldest + (sweep->upkeep->asked ? 0 : sweep->slack_ms) <= 0 ? THIN
-																			: KEEP;
+	*verdict = newest <= 0 ? DROP : oldest + sweep->slack_ms <= 0 ? THIN : KEEP;
 	if (*verdict == KEEP)
 		upkeep_again_in(sweep->upkeep, oldest + sweep->slack_ms);
 	return true;
@@ -176,14 +173,13 @@ take_files(Sweep *sweep, LakeRewrite *rewrite, UrsaStatus *status)
 			return false;
 		if (verdict == KEEP)
 			continue;
-		upkeep->acted = true;
 		if ((taken++ == 0 && !lake_rewrite_begin(rewrite, upkeep->lake, NULL, status)) ||
 			!lake_rewrite_take(rewrite, &files[i], verdict == THIN ? &copy : NULL, status))
 			return false;
 		room -= verdict == THIN ? files[i].size : 0;
 	}
 	if (i == count && sweep->may_search)
-		upkeep->search_at_ms = clock_ms(CLOCK_REALTIME) + sweep->slack_ms;
+		upkeep->search_at_ms = clock_ms(CLOCK_REALTIME) + sweep->slack_ms / 2;
 	return true;
 }
 
@@ -224,11 +220,13 @@ lake_remove_old_rows(Upkeep *upkeep, UrsaStatus *status)
 								 .children = &schema->children[sweep.top_index]};
 
 	ok = take_files(&sweep, &rewrite, status);
-	if (!upkeep->acted)
-		return ok;
-	upkeep_again_in(upkeep, 0);
-	ok = ok && lake_change_finish(&rewrite.change, status) &&
-		 lake_rewrite_commit(&rewrite, LAKE_OVERWRITE, "row retention", status);
+	if (ok && rewrite.inputs.size > 0)
+	{
+		upkeep_again_in(upkeep, 0);
+		ok = lake_change_finish(&rewrite.change, status) &&
+			 lake_rewrite_commit(&rewrite, LAKE_OVERWRITE, "row retention", status);
+		upkeep->acted = ok;
+	}
 	lake_rewrite_end(&rewrite);
 	return ok;
 }

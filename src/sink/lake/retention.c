@@ -48,6 +48,15 @@ lake_sets_retention(const UrsaPolicy *policy)
 		   policy->row_retention_ms.is_set;
 }
 
+bool
+lake_check_no_expiry(const UrsaPolicy *policy, const char *property, UrsaStatus *status)
+{
+	return (!policy->snapshot_retention_ms.is_set && !policy->max_snapshots.is_set) ||
+		   lake_unsupported(status, "Remove one of the two.",
+							"cannot apply table.retention while table property \"%s\" is false",
+							property);
+}
+
 LakeRetention
 lake_retention(LakeTable *table, const UrsaResolved *resolved)
 {

@@ -46,4 +46,8 @@ extern bool lake_validate(const UrsaResolved *resolved, UrsaStatus *status);
 /* Whether a policy has any field of table.retention. */
 extern bool lake_sets_retention(const UrsaPolicy *policy);
 
+/* Refuses the policy's retention of versions, if it has one, where a property rules out expiry. */
+extern bool lake_check_no_expiry(const UrsaPolicy *policy, const char *property,
+								 UrsaStatus *status);
+
 #endif /* URSA_SINK_LAKE_RETENTION_H */

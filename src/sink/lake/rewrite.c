@@ -204,10 +204,10 @@ commit_past_conflicts(LakeRewrite *rewrite, LakeCommit *commit, UrsaCommitResult
 		outcome = table->commit(table, commit, result, status);
 		if (outcome != URSA_COMMIT_CONFLICT)
 			return outcome == URSA_COMMIT_DONE;
-		if (!table->load(table, false, status))
-			return false;
-		if (table->state.history != URSA_HISTORY_INTACT || table->state.table_id == NULL ||
-			strcmp(table->state.table_id, table_id) != 0)
+
+		/* What is wrong with the table now is for the next recovery to say. */
+		if (!table->load(table, false, status) || table->state.history != URSA_HISTORY_INTACT ||
+			table->state.table_id == NULL || strcmp(table->state.table_id, table_id) != 0)
 			break;
 	}
 	return lake_stale(status, "other writers came first while files were being rewritten");

@@ -59,6 +59,7 @@ extern bool lake_rewrite_take(LakeRewrite *rewrite, const LakeFile *file, const 
 extern bool lake_rewrite_commit(LakeRewrite *rewrite, LakeOperation operation, const char *kind,
 								UrsaStatus *status);
 
+/* Does nothing for a zeroed rewrite. */
 extern void lake_rewrite_end(LakeRewrite *rewrite);
 
 #endif /* URSA_SINK_LAKE_REWRITE_H */

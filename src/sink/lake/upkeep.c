@@ -6,6 +6,7 @@
 
 #include "base/number.h"
 #include "io/random.h"
+#include "sink/lake/errors.h"
 #include "sink/lake/key_index.h"
 #include "sink/lake/retention.h"
 
@@ -42,17 +43,45 @@ clean(Upkeep *upkeep, UrsaStatus *status)
 	return tasks->end_change(tasks, name, &report, status);
 }
 
+/* Whoever has asked that rows or history go must not believe that they do. */
+static bool
+check_unattended(const Lake *lake, UrsaStatus *status)
+{
+	return !lake_sets_retention(lake->resolved->policy) ||
+		   lake_unsupported(status, "Remove table.retention, or deliver to another table.",
+							"cannot apply table.retention, because %s",
+							lake->table->is_managed ? "the table's maintenance is left to its owner"
+													: "table property \"" LAKE_MAINTENANCE_PROPERTY
+													  "\" is not true");
+}
+
+/*
+ * A refusal lasts until somebody mends its cause, so it must not hold up the rest of
+ * the work.  The first is kept for the end of the step.
+ */
+static bool
+put_off_refusal(UrsaStatus *refusal, const UrsaStatus *status)
+{
+	if (status->failure == URSA_BAD_CONFIG && refusal->failure == URSA_NO_FAILURE)
+		*refusal = *status;
+	return status->failure == URSA_BAD_CONFIG;
+}
+
 /* Old rows go first, so that they are not compacted just before. */
 bool
 lake_upkeep(Upkeep *upkeep, UrsaStatus *status)
 {
 	Lake *lake = upkeep->lake;
+	UrsaStatus refusal = {0};
 
 	upkeep->acted = false;
 	upkeep->again_ms = -1;
-	if (lake->table->schema == NULL || !lake_retention(lake->table, lake->resolved).enabled)
+	if (lake->table->schema == NULL)
 		return true;
-	if (!lake_remove_old_rows(upkeep, status) || (!upkeep->acted && !lake_compact(upkeep, status)))
+	if (!lake_retention(lake->table, lake->resolved).enabled)
+		return check_unattended(lake, status);
+	if ((!lake_remove_old_rows(upkeep, status) && !put_off_refusal(&refusal, status)) ||
+		(!upkeep->acted && !lake_compact(upkeep, status) && !put_off_refusal(&refusal, status)))
 		return false;
 
 	/* Or else the next attempt would pay for reading the keys of the new files. */
@@ -61,5 +90,8 @@ lake_upkeep(Upkeep *upkeep, UrsaStatus *status)
 		return false;
 
 	/* A table that always has something to compact must still be cleaned. */
-	return clean(upkeep, status);
+	if (!clean(upkeep, status))
+		return false;
+	*status = refusal;
+	return refusal.failure == URSA_NO_FAILURE;
 }

@@ -38,6 +38,7 @@ typedef struct LakeWriterOptions
 {
 	UrsaStore *store;
 	const char *uri_prefix; /* files are <prefix>-00000.parquet and so on */
+	int first_number;		/* for a writer that follows another with the same prefix */
 
 	/* With every field ID.  Batches have its shape and order; their own IDs are not read. */
 	const UrsaField *schema;
