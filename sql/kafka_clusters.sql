@@ -79,6 +79,7 @@ SELECT set_stream_policy('framed', 'given',
     '{"catalogRef": "builtin", "framework": {"errorHandling": {"mode": "LOG", "dlqTopic": "x"}}}');
 SELECT subscribe('framed', 'main', 'a)(b');
 SELECT subscribe('framed', 'main', '');
+SELECT subscribe('framed', 'main', '(.*)\1');
 SELECT subscribe('framed', 'main', 'a.*', '{"source": {"topic": "t"}}');
 SELECT subscribe('framed', 'main', 'a.*', '{"format": "REGISTRY"}');
 SELECT subscribe('framed', 'main', 'a.*');

@@ -183,8 +183,12 @@ BEGIN
     UPDATE _lanes SET marker_attempt = NULL WHERE stream_id = b.stream_id;
     PERFORM _copy_again(b.stream_id, clear => true);
 
-    -- Binding contacts nothing, so a topic's offsets are left to the next survey.
-    UPDATE _topics SET start = new_start WHERE stream_id = b.stream_id;
+    -- Binding contacts nothing, so a topic's offsets are left to the next survey.  A time
+    -- is read here, since "now" and "01/02/03" would mean something else there.
+    UPDATE _topics
+    SET start = CASE WHEN new_start ? 'timestamp' THEN jsonb_build_object('timestamp', _as_time(new_start -> 'timestamp'))
+                     ELSE new_start END
+    WHERE stream_id = b.stream_id;
     IF FOUND THEN
         PERFORM _move(b.stream_id, '{"position": "EARLIEST"}');
         trouble := (SELECT error FROM _deliveries JOIN _topics USING (stream_id) WHERE stream_id = b.stream_id AND replaced);

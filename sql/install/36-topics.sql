@@ -108,6 +108,10 @@ BEGIN
     IF (octet_length(pattern) BETWEEN 1 AND 1000) IS NOT TRUE THEN
         PERFORM _raise('invalid_parameter_value', 'topic_pattern must have 1 to 1000 bytes',
                        'Give a regular expression for whole names, such as ''shop\..*''.');
+    ELSIF pattern ~ '\\[1-9]' THEN
+        -- Matching could take for ever, in a survey that all of the cluster's streams wait for.
+        PERFORM _raise('invalid_parameter_value', 'topic_pattern cannot have back references',
+                       'Write out the alternatives, or subscribe more than once.');
     END IF;
     PERFORM '' ~ pattern, _matches(pattern, '{topic}');
     PERFORM _check_document('stream options', sub.options,

@@ -112,7 +112,7 @@ RETURN (SELECT _problem(
                  ELSE format('topic "%s" was made again, or lost records: partition %s reached offset %s, and now %s',
                              topic, n - 1, known, coalesce('ends at ' || (seen -> 'end' -> (n::int - 1))::text, 'is gone')) END,
             'To deliver a new topic of that name from its oldest record, call ursa_mat.resume() with '
-            '{"accept": "loss"}; or else drop the stream.', '55000')
+            '{"accept": "loss"}.  If the same topic is back, as after a change of its ACL, call it without.', '55000')
         FROM jsonb_array_elements(asked -> 'ends') WITH ORDINALITY e(known, n)
         WHERE (seen ? 'missing' OR seen ? 'end') AND known::bigint > coalesce((seen -> 'end' -> (n::int - 1))::bigint, -1)
         ORDER BY n LIMIT 1);
@@ -128,11 +128,13 @@ RETURN (SELECT jsonb_object_agg(lane, coalesce(
         FROM generate_series(0, jsonb_array_length(seen -> 'end') - 1) lane);
 
 -- Takes in a locked stream's offsets.  What is new came after "since".  A partition
--- that is new starts at its oldest record.
+-- that is added to those we know starts at 0, so that what it has lost by now is reported.
 CREATE FUNCTION _extend_lanes(t _topics, seen jsonb, since timestamptz) RETURNS void
 BEGIN ATOMIC
     INSERT INTO _lanes AS l (stream_id, lane, earliest_offset, committed_offset, end_offset, waiting_since, assigned)
-    SELECT t.stream_id, lane, (seen -> 'earliest' -> lane)::bigint, (seen -> 'earliest' -> lane)::bigint,
+    SELECT t.stream_id, lane, (seen -> 'earliest' -> lane)::bigint,
+           CASE WHEN t.start IS NULL AND EXISTS (SELECT FROM _lanes x WHERE x.stream_id = t.stream_id AND x.lane = 0)
+                THEN 0 ELSE (seen -> 'earliest' -> lane)::bigint END,
            (seen -> 'end' -> lane)::bigint, since, t.consumer_group IS NULL
     FROM generate_series(0, jsonb_array_length(seen -> 'end') - 1) lane
     ON CONFLICT (stream_id, lane) DO UPDATE

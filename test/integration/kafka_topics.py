@@ -85,10 +85,10 @@ class Topic:
         self.kafka.topic(partitions, name=self.name)
         self.kafka.producer = self.kafka.new_producer()
 
-    def delete_before(self, offset):
+    def delete_before(self, offset, partition=0):
         """As retention does."""
         for future in self.kafka.admin.delete_records(
-            [TopicPartition(self.name, 0, offset)]
+            [TopicPartition(self.name, partition, offset)]
         ).values():
             future.result()
 

@@ -165,6 +165,18 @@ def test_every_start_position(db, kafka):
     assert [delivered(stream) for stream in streams] == [rows for _, rows in cases]
 
 
+@pytest.mark.parametrize("moment", ["now", "31/12/2999"])
+def test_a_start_time_means_what_it_meant_in_the_session_that_gave_it(db, kafka, moment):
+    topic = kafka.topic()
+    topic.send({"n": 0}, timestamp=1000)
+    db.sql("SET DateStyle = 'ISO, DMY'")
+    start = {"startPosition": "TIMESTAMP", "startTimestamp": moment}
+    stream = topic.stream(db, policy={"framework": start})
+    assert stream.flush("20 s") == 0
+    topic.send({"n": 1})
+    assert delivered(stream) == [1]
+
+
 def test_seek_moves_by_offset_time_and_position(db, kafka):
     topic = kafka.topic()
     for n in range(3):
@@ -213,6 +225,23 @@ def test_records_lost_to_retention_are_reported_and_skipped_only_if_accepted(db,
     assert delivered(late) == [40, 41]
 
 
+def test_records_that_a_new_partition_lost_before_it_was_seen_are_reported(db, kafka):
+    topic = kafka.topic()
+    topic.send({"n": 0})
+    stream = topic.stream(db, policy=SOON)
+    stream.flush()
+    db.call("unregister_kafka_cluster", "main")
+    topic.grow(2)
+    topic.send(*numbers(1, 5), partition=1, producer=kafka.new_producer())
+    topic.delete_before(3, partition=1)
+    db.call("register_kafka_cluster", "main", kafka.broker.connection)
+
+    with pytest.raises(psycopg.Error, match="offsets 0 to 2 of partition 1 are no longer"):
+        stream.flush()
+    stream.call("resume", {"accept": "loss"})
+    assert delivered(stream) == [0, 4]
+
+
 def test_a_deleted_topic_is_reported_and_its_successor_is_read_only_if_accepted(db, kafka):
     topic = kafka.topic(2)
     topic.send(b"bad", *numbers(499), partition=0)
@@ -230,6 +259,21 @@ def test_a_deleted_topic_is_reported_and_its_successor_is_read_only_if_accepted(
     assert delivered(stream) == list(range(503))
     assert offsets(stream) == [(0, 3, 3)]
     assert [letter["payload"] for letter in stream.dead_letters()] == [b"bad"]
+
+
+def test_a_truncated_partition_can_go_on_without_repeats(db, kafka):
+    topic = kafka.topic()
+    topic.send(*numbers(5))
+    stream = topic.stream(db, policy=SOON)
+    stream.flush()
+    topic.recreate()
+    topic.send(*numbers(3))
+    status_in(stream, "SUSPENDED")
+    with db.connection.transaction():
+        stream.call("resume", {"accept": "loss"})
+        stream.call("seek", {"offsets": {"0": 3}})
+    topic.send({"n": 5})
+    assert delivered(stream) == list(range(6))
 
 
 def test_a_topic_that_was_made_again_and_refilled_unseen_is_noticed(db, kafka):
