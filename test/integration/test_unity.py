@@ -354,6 +354,17 @@ def test_a_request_that_arrives_late_and_its_retry_do_not_both_land(
     assert stream.status()["records_committed"] == len(before) + 2
 
 
+def test_a_commit_whose_repeat_is_refused_keeps_its_files(db, open_lake, proxy):
+    open_lake("MANAGED")
+    stream = db.stream(policy=QUICK)
+    deliver(stream, {"id": 0})
+    for n, code in enumerate([429, 400], 1):
+        proxy.inject("POST", TABLE, only("add-commit", once(lose_reply(code))), times=None)
+        deliver(stream, {"id": n})
+        assert ids(stream) == list(range(n + 1))
+        proxy.heal()
+
+
 def test_another_writer_takes_the_version_first(db, open_lake, proxy):
     lake = open_lake("MANAGED")
     stream = db.stream(policy=QUICK)

@@ -253,13 +253,26 @@ has_commit(UnityCatalog *self, json_object *table, const Staged *staged, bool *h
 	return is_published_as(self, version, staged->proposal->content, has, status);
 }
 
+static UrsaCommitOutcome
+fail_commit(UnityCatalog *self, const RestReply *reply, UrsaStatus *status)
+{
+	if (reply->code == 409)
+		unity_fail_undecided(&self->api, status);
+	else if (unity_is_missing(reply))
+		lake_stale(status, "table \"%s\" was dropped during a commit", self->api.names.table);
+	else
+		rest_fail(&self->api.client, reply, URSA_LAKEHOUSE_COMMIT_ERROR, "commit to the table",
+				  status);
+	return reply->code == 409 || reply->maybe_handled ? URSA_COMMIT_UNKNOWN : URSA_COMMIT_FAILED;
+}
+
 /*
- * A gateway that repeats a request makes our own commit look like a conflict, and
- * its files would be removed.  So we look who has the version.  If nobody has, the
- * server was busy with another request, and that too may be ours.
+ * A gateway that repeats a request makes our own commit look refused, and its files
+ * would be removed.  So we look who has the version.  If nobody has it after a conflict,
+ * the server was busy with another request, and that too may be ours.
  */
 static UrsaCommitOutcome
-judge_conflict(UnityCatalog *self, const Staged *staged, UrsaStatus *status)
+judge_refusal(UnityCatalog *self, const Staged *staged, const RestReply *reply, UrsaStatus *status)
 {
 	UrsaCommitOutcome outcome = URSA_COMMIT_UNKNOWN;
 	json_object *table;
@@ -268,7 +281,7 @@ judge_conflict(UnityCatalog *self, const Staged *staged, UrsaStatus *status)
 	if (!unity_fetch_table(&self->api, &table, status))
 		return outcome;
 	if (document_int(table, "latest-table-version", 0) < staged->proposal->version)
-		unity_fail_undecided(&self->api, status);
+		outcome = fail_commit(self, reply, status);
 	else if (has_commit(self, table, staged, &is_ours, status))
 		outcome = is_ours ? URSA_COMMIT_DONE : URSA_COMMIT_CONFLICT;
 	json_object_put(table);
@@ -284,14 +297,8 @@ judge_reply(UnityCatalog *self, const Staged *staged, const RestReply *reply, Ur
 		self->table = json_object_get(reply->body);
 		return URSA_COMMIT_DONE;
 	}
-	if (reply->code == 409)
-		return judge_conflict(self, staged, status);
-	if (unity_is_missing(reply))
-		lake_stale(status, "table \"%s\" was dropped during a commit", self->api.names.table);
-	else
-		rest_fail(&self->api.client, reply, URSA_LAKEHOUSE_COMMIT_ERROR, "commit to the table",
-				  status);
-	return reply->maybe_handled ? URSA_COMMIT_UNKNOWN : URSA_COMMIT_FAILED;
+	return reply->maybe_handled ? fail_commit(self, reply, status)
+								: judge_refusal(self, staged, reply, status);
 }
 
 /* The catalog may go by these to decide when the table needs its care. */
