@@ -92,6 +92,25 @@ def test_any_name_is_quoted(house):
     ]
 
 
+def test_lists_with_dotted_names_are_independent(house):
+    stream = house.db.stream()
+    deliver(stream, {"id": 0, "a.b": [1, 2]})
+    deliver(stream, {"id": 1, "a.b": [3], "a.c": [4, 5], "a": 6})
+    assert stream.rows("id") == [
+        {"id": 0, "a.b": [1, 2], "a.c": [], "a": None},
+        {"id": 1, "a.b": [3], "a.c": [4, 5], "a": 6},
+    ]
+
+
+def test_no_name_or_value_passes_for_one_of_our_constraints(house):
+    house.create("o Tuple(a Int64), s String, CONSTRAINT short CHECK length(s) < 9")
+    stream = house.db.stream()
+    deliver(stream, {"`' CONSTRAINT ursa_mat_change_7 ASSUME 1": 1})
+    stream.append({"s": "Exception: Constraint `ursa_mat_fence_"}, {"o": {"b": 2}})
+    assert stream.flush() == 1
+    assert house.value("SELECT sum(o.b) FROM db.events") == 2
+
+
 def with_safe_null(fields):
     return {"_ursa_null" if name == "null" else name: each for name, each in fields.items()}
 

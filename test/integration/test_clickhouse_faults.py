@@ -5,10 +5,11 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from urllib.parse import parse_qs, quote, urlsplit
 
+import pyarrow as pa
 import pytest
-import zstandard
 
 from both_catalogs import by, deliver
 from clickhouse_tables import INSERT, House, assert_suspends, step
@@ -34,7 +35,7 @@ def check(stream, count, dead_letters=0):
 
 
 def statement_of(request):
-    body = zstandard.ZstdDecompressor().decompressobj().decompress(request.body)
+    body = pa.input_stream(pa.py_buffer(request.body), "lz4").read()
     return body.partition(b"\n")[0].decode(), body
 
 
@@ -50,7 +51,7 @@ def land_only(house, condition):
     def action(request, forward):
         house.sql("CREATE TABLE db.whole AS db.events")
         body = statement_of(request)[1].replace(b"`events`", b"`whole`", 1)
-        assert forward(with_body(request, zstandard.compress(body))).status == 200
+        assert forward(with_body(request, pa.compress(body, "lz4", asbytes=True))).status == 200
         house.sql(f"INSERT INTO db.events SELECT * FROM db.whole WHERE {condition}")
         house.sql("DROP TABLE db.whole")
 
@@ -202,6 +203,44 @@ def test_a_late_change_of_a_tuple_drops_no_newer_field(house):
         2,
         3,
     ]
+
+
+def test_a_change_that_two_others_have_overtaken_is_planned_again(house):
+    table = {"tableIdentifier": {"namespace": house.database, "name": "events"}}
+    slow, quick = (house.db.stream(name, EAGER | table) for name in ("slow", "quick"))
+    deliver(quick, {"id": 0, "o": {"a": 0}, "p": {"a": 0}})
+    deliver(quick, {"id": 1, "o": {"b": 1}})
+    hold = Hold()
+    house.proxy.inject(*step("change the columns"), hold)
+    slow.append({"id": 4, "p": {"b": 4}})
+    hold.wait()
+    deliver(quick, {"id": 2, "o": {"c": 2}})
+    deliver(quick, {"id": 3, "o": {"d": 3}})
+    assert hold.release().status == 500
+    assert slow.flush() == 0
+    assert house.sql("SELECT sum(o.c), sum(o.d), sum(p.b) FROM db.events") == [[2, 3, 4]]
+
+
+def test_no_setting_of_the_users_profile_cuts_an_answer_short(house):
+    """The engine has no profiles, so the proxy puts these before the request's own settings."""
+
+    def with_profile(request, forward):
+        profile = "max_rows_to_group_by=1&group_by_overflow_mode=any&max_block_size=2"
+        return forward(replace(request, target=request.target.replace("?", f"?{profile}&", 1)))
+
+    stream = house.db.stream()
+    house.proxy.inject(*INSERT, land_only(house, "id % 4 > 0"))
+    house.proxy.inject(*step("ask which rows landed"), with_profile)
+    stream.append(*records(100))
+    check(stream, 100)
+
+
+def test_a_change_waits_for_this_replica_alone_and_has_an_empty_reply(house):
+    """The engine has no Replicated databases, so this can only look at the request."""
+    deliver(house.db.stream(), {"id": 0})
+    settings = parse_qs(urlsplit(house.proxy.seen(*step("create the table"))[0].target).query)
+    assert settings["alter_sync"] == ["1"]
+    assert settings["distributed_ddl_output_mode"] == ["none_only_active"]
 
 
 def test_a_description_with_old_columns_and_a_new_count_drops_no_field(house):
@@ -396,24 +435,35 @@ def test_a_replica_is_synced_between_the_fence_and_the_question(house):
     house.sql(f"EXPLAIN AST {sync.body.decode()}")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("mode", ["append", "upsert"])
-def test_running_out_of_memory_at_any_point_is_a_clean_retry(db, clickhouse, driver, mode):
-    def run(start, *sent):
-        arguments = [*clickhouse.connection.values(), house.database, mode, str(start)]
-        command = [driver("clickhouse_sink"), *arguments, *map(json.dumps, sent)]
-        attempts, *rejected = map(int, subprocess.check_output(command).split())
-        assert attempts > 10
-        return rejected
+def run_out_of_memory(driver, house, mode, start, *sent):
+    """Returns the offsets that were rejected."""
+    arguments = [*house.server.connection.values(), house.database, mode, str(start)]
+    command = [driver("clickhouse_sink"), *arguments, *map(json.dumps, sent)]
+    attempts, *rejected = map(int, subprocess.check_output(command).split())
+    assert attempts > 10
+    return rejected
 
+
+@pytest.mark.slow
+def test_running_out_of_memory_at_any_point_is_a_clean_retry(db, clickhouse, driver):
     house = House(db, clickhouse)
+    run = partial(run_out_of_memory, driver, house, "append")
     assert run(0, {"id": 0, "v": 1, "o": {"p": 1}, "L": [{"a": "x"}], "l": 1}) == []
     house.sql(
         "ALTER TABLE db.events ADD COLUMN d Array(Int8) DEFAULT [7], ADD CONSTRAINT c CHECK id != 2"
     )
     assert run(1, {"id": 1, "v": 0.5, "o": {"q": 2}, "d": [1]}, {"id": 2}, {"id": 3}) == [2]
-    assert house.sql("SELECT id, v, o.q, d FROM db.events ORDER BY id", final=1) == [
+    assert house.sql("SELECT id, v, o.q, d FROM db.events ORDER BY id") == [
         [0, 1, None, [7]],
         [1, 0.5, 2, [1]],
         [3, None, None, [7]],
     ]
+
+
+@pytest.mark.slow
+def test_running_out_of_memory_on_a_keyed_table_is_a_clean_retry(db, clickhouse, driver):
+    """Each retry sends all again, so this leaves out the costly steps that appends share."""
+    house = House(db, clickhouse)
+    sent = [{"id": 0, "o": {"p": 1}, "v": v} for v in (1, 2)]
+    assert run_out_of_memory(driver, house, "upsert", 0, *sent) == []
+    assert house.sql("SELECT id, v FROM db.events", final=1) == [[0, 2]]

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-import zstandard
+import pyarrow
 from chdb.state import connect
 
 NATIVE_DATA = b" FORMAT Native\n"
@@ -51,8 +51,8 @@ class Handler(BaseHTTPRequestHandler):
         elif self.headers["Authorization"] != self.server.authorization:
             self.reply(403, WRONG_LOGIN.encode())
         else:
-            if self.headers["Content-Encoding"] == "zstd":
-                body = zstandard.ZstdDecompressor().decompressobj().decompress(body)
+            if self.headers["Content-Encoding"] == "lz4":
+                body = pyarrow.input_stream(pyarrow.py_buffer(body), "lz4").read()
             settings = dict(parse_qsl(urlsplit(self.path).query))
             try:
                 self.reply(200, run(self.server.directory, body, settings))

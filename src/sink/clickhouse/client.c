@@ -26,12 +26,18 @@
 #define INSERT_PURPOSE "insert rows"
 #define INSERT_COMMENT "ursa_mat: " INSERT_PURPOSE " of stream %S"
 
-/* Whatever the user's profile says, an answer must be whole and current. */
+/*
+ * Whatever the user's profile says, an answer must be whole and current, and a change
+ * must have been made when its reply comes.  By default, a Replicated database would
+ * answer each change with a table of its replicas, and fail while one of them is down.
+ */
 #define COMMON_SETTINGS                                                                  \
 	"&http_write_exception_in_output_format=0&output_format_json_quote_64bit_integers=0" \
 	"&use_query_cache=0&final=0&flatten_nested=0&select_sequential_consistency=1"        \
 	"&read_overflow_mode=throw&result_overflow_mode=throw&timeout_overflow_mode=throw"   \
-	"&async_insert=0"
+	"&group_by_overflow_mode=throw&sort_overflow_mode=throw&set_overflow_mode=throw"     \
+	"&join_overflow_mode=throw&data_type_default_nullable=0&async_insert=0&alter_sync=1" \
+	"&distributed_ddl_output_mode=none_only_active"
 
 #define INSERT_SETTINGS                                                                          \
 	COMMON_SETTINGS "&insert_deduplicate=1&deduplicate_blocks_in_dependent_materialized_views=1" \
@@ -39,6 +45,7 @@
 					"&input_format_null_as_default=1&input_format_defaults_for_omitted_fields=1"
 
 /* The codes of ClickHouse's ErrorCodes.cpp that need a closer look. */
+#define BAD_ARGUMENTS		36
 #define ILLEGAL_COLUMN		44
 #define TOO_MANY_PARTS		252
 #define THROW_IF			395
@@ -179,13 +186,24 @@ is_among(const int *codes, int code)
 	return *codes != 0;
 }
 
-/* Other errors quote the statement, and so may name these constraints too. */
+/* Only the start of a message is the server's own: the rest quotes statements and values. */
+static bool
+says(const char *text, const char *start)
+{
+	const char *lead = "Exception: ";
+	const char *message = strstr(text, lead);
+
+	return message != NULL && strncmp(message + strlen(lead), start, strlen(start)) == 0;
+}
+
 static bool
 was_overtaken(int code, const char *text)
 {
-	return is_among(stale_errors, code) ||
-		   ((code == THROW_IF || code == VIOLATED_CONSTRAINT) && strstr(text, CLICKHOUSE_FENCE)) ||
-		   (code == ILLEGAL_COLUMN && strstr(text, "Cannot add constraint " CLICKHOUSE_CHANGE));
+	return is_among(stale_errors, code) || (code == THROW_IF && says(text, CLICKHOUSE_FENCE)) ||
+		   (code == VIOLATED_CONSTRAINT && says(text, "Constraint `" CLICKHOUSE_FENCE)) ||
+		   (code == ILLEGAL_COLUMN && says(text, "Cannot add constraint " CLICKHOUSE_CHANGE)) ||
+		   (code == BAD_ARGUMENTS &&
+			says(text, "Wrong constraint name. Cannot find constraint `" CLICKHOUSE_CHANGE));
 }
 
 static bool
@@ -214,7 +232,7 @@ server_error(ClickhouseClient *client, const char *purpose, int code, const char
 	}
 	else if (is_among(value_errors, code))
 		client->refusal = CLICKHOUSE_BAD_VALUE;
-	else if (code == TOO_MANY_PARTS && strstr(text, "Too many partitions") != NULL)
+	else if (code == TOO_MANY_PARTS && says(text, "Too many partitions"))
 		client->refusal = CLICKHOUSE_TOO_MANY_PARTITIONS;
 	else if (code == ALTER_IS_FORBIDDEN)
 		sqlstate = URSA_SQLSTATE_INEXACT;
@@ -276,7 +294,7 @@ static bool
 exchange(ClickhouseClient *client, UrsaAllocator *arena, const Request *request, UrsaStatus *status)
 {
 	UrsaPair headers[] = {{"Authorization", authorization(client, arena, status)},
-						  {"Content-Encoding", "zstd"}};
+						  {"Content-Encoding", "lz4"}};
 	HttpRequest post = {
 		.method = "POST",
 		.url = request_url(client, arena, request),

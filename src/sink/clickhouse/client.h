@@ -61,7 +61,7 @@ extern bool clickhouse_execute(ClickhouseClient *client, const char *purpose, co
 extern json_object *clickhouse_select(ClickhouseClient *client, const char *purpose,
 									  const char *query, UrsaStatus *status);
 
-/* The body is a zstd frame: an INSERT of this size, and its data. */
+/* The body is an LZ4 frame: an INSERT of this size, and its data. */
 extern bool clickhouse_insert(ClickhouseClient *client, const char *stream_id, const char *token,
 							  UrsaBytes body, size_t statement_size, UrsaStatus *status);
 

@@ -135,6 +135,9 @@ new_settings(ClickhouseTarget *target, const ClickhouseLayout *layout)
 			clickhouse_print_item(&list, "%S = %S", default_settings[i].key,
 								  default_settings[i].value);
 	}
+	if (target->has_nested_setting &&
+		clickhouse_setting(target->resolved, CLICKHOUSE_NESTED_SETTING) == NULL)
+		clickhouse_print_item(&list, CLICKHOUSE_NESTED_SETTING " = 0");
 	if (layout->order_by.size != layout->order_keys.size)
 		clickhouse_print_item(&list, "allow_experimental_reverse_key = 1");
 	return buffer_text(&list);

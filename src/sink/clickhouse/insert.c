@@ -7,12 +7,10 @@
  */
 #include "sink/clickhouse/insert.h"
 
-#define ZSTD_STATIC_LINKING_ONLY /* for ZSTD_customMem */
-
+#include <lz4.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <xxhash.h>
-#include <zstd.h>
 
 #include "format/literal.h"
 #include "format/schema.h"
@@ -20,8 +18,13 @@
 #include "sink/clickhouse/native.h"
 #include "sink/clickhouse/sql.h"
 
-/* The server compresses the rows again, so this need only be cheap. */
-#define ZSTD_LEVEL (-3)
+/*
+ * The server compresses the rows again, so this need only be cheap.  The body is one
+ * LZ4 frame of independent blocks.  The library's own frames would allocate by malloc.
+ */
+#define FRAME_HEADER		 "\x04\x22\x4d\x18\x60\x40\x82"
+#define FRAME_BLOCK_SIZE	 65536
+#define FRAME_BLOCK_IS_PLAIN 0x80000000U
 
 /* Some rows of a batch that go into one block. */
 typedef struct Block
@@ -43,48 +46,50 @@ clickhouse_insert_init(ClickhouseInsert *insert, ClickhouseTarget *target)
 void
 clickhouse_insert_reset(ClickhouseInsert *insert)
 {
-	ZSTD_freeCCtx(insert->zstd);
 	buffer_reset(&insert->plain);
 	buffer_reset(&insert->body);
 	clickhouse_insert_init(insert, insert->target);
 }
 
-/* With room for its output, zstd can fail only for lack of memory. */
-static bool
-compress_plain(ClickhouseInsert *insert, ZSTD_EndDirective directive)
+static void
+append_frame_block(ByteBuffer *body, const uint8_t *plain, int size)
 {
-	ZSTD_inBuffer input = {insert->plain.data, insert->plain.size, 0};
-	ByteBuffer *body = &insert->body;
-	size_t left;
+	uint32_t header;
+	int packed;
 
-	do
-	{
-		ZSTD_outBuffer output;
-
-		if (insert->plain.failed || !buffer_reserve(body, ZSTD_CStreamOutSize()))
-			return false;
-		output = (ZSTD_outBuffer){body->data, body->capacity, body->size};
-		left = ZSTD_compressStream2(insert->zstd, &output, &input, directive);
-		if (ZSTD_isError(left))
-			return false;
-		body->size = output.pos;
-	} while (input.pos < input.size || (directive == ZSTD_e_end && left > 0));
-	insert->plain_size += insert->plain.size;
-	insert->plain.size = 0;
-	return true;
+	if (!buffer_reserve(body, sizeof(header) + LZ4_COMPRESSBOUND(size)))
+		return;
+	packed = LZ4_compress_default((const char *) plain,
+								  (char *) body->data + body->size + sizeof(header), size,
+								  LZ4_COMPRESSBOUND(size));
+	header = packed < size ? (uint32_t) packed : (uint32_t) size | FRAME_BLOCK_IS_PLAIN;
+	buffer_append(body, &header, sizeof(header));
+	if (packed < size)
+		body->size += packed;
+	else
+		buffer_append(body, plain, size);
 }
 
 static bool
+compress_plain(ClickhouseInsert *insert)
+{
+	ByteBuffer *plain = &insert->plain;
+
+	for (size_t at = 0; at < plain->size; at += FRAME_BLOCK_SIZE)
+		append_frame_block(&insert->body, plain->data + at,
+						   (int) URSA_MIN(plain->size - at, FRAME_BLOCK_SIZE));
+	insert->plain_size += plain->size;
+	plain->size = 0;
+	return !plain->failed && !insert->body.failed;
+}
+
+static void
 start(ClickhouseInsert *insert, const UrsaField *schema, const UrsaRecord *first)
 {
 	ClickhouseTarget *target = insert->target;
 	ByteBuffer *out = &insert->plain;
 
-	insert->zstd = ZSTD_createCCtx_advanced(
-		(ZSTD_customMem){ursa_library_alloc, ursa_library_free, target->runtime.allocator});
-	if (insert->zstd == NULL)
-		return false;
-	ZSTD_CCtx_setParameter(insert->zstd, ZSTD_c_compressionLevel, ZSTD_LEVEL);
+	buffer_append_text(&insert->body, FRAME_HEADER);
 	insert->first_partition = first->partition;
 	insert->first_offset = first->offset;
 
@@ -98,7 +103,6 @@ start(ClickhouseInsert *insert, const UrsaField *schema, const UrsaRecord *first
 		clickhouse_print(out, i > 0 ? ", %S" : "%S", clickhouse_own_columns[i].name);
 	clickhouse_print(out, ") FORMAT Native\n");
 	insert->statement_size = out->size;
-	return true;
 }
 
 /* In such a column, the server puts the default in place of a null. */
@@ -209,7 +213,7 @@ add_block(ClickhouseInsert *insert, const Block *block)
 		native_append_column(&insert->plain, &column->type,
 							 column->type.nullable || takes_null_as_default(column),
 							 block->batch->rows.children[i], (RowSlice *) runs.data, run_count);
-		ok = compress_plain(insert, ZSTD_e_continue);
+		ok = compress_plain(insert);
 	}
 	buffer_reset(&runs);
 
@@ -217,7 +221,7 @@ add_block(ClickhouseInsert *insert, const Block *block)
 	for (int own = 0; ok && own < clickhouse_own_count(insert->target); own++)
 	{
 		append_own_column(&insert->plain, block, own, stream);
-		ok = compress_plain(insert, ZSTD_e_continue);
+		ok = compress_plain(insert);
 	}
 	return ok;
 }
@@ -250,8 +254,9 @@ clickhouse_insert_add(ClickhouseInsert *insert, const ClickhouseTable *table,
 {
 	Block all = {table, batch, rows, count};
 
-	if ((insert->rows == 0 && !start(insert, &table->schema, rows[0].record)) ||
-		!(leaves_out_any(&all) ? add_blocks(insert, all) : add_block(insert, &all)))
+	if (insert->rows == 0)
+		start(insert, &table->schema, rows[0].record);
+	if (!(leaves_out_any(&all) ? add_blocks(insert, all) : add_block(insert, &all)))
 		return ursa_out_of_memory(status);
 
 	for (int i = 0; i < count; i++)
@@ -270,15 +275,20 @@ clickhouse_insert_send(ClickhouseInsert *insert, int64_t series, size_t *bytes, 
 	ClickhouseTarget *target = insert->target;
 	const char *stream_id = target->resolved->stream->id;
 	char token[192];
-	bool ok = compress_plain(insert, ZSTD_e_end) || ursa_out_of_memory(status);
+	bool ok;
 
+	buffer_append(&insert->body, &(uint32_t){0}, sizeof(uint32_t)); /* ends the frame */
 	snprintf(token, sizeof(token), "%s_%lld_%d.%lld-%d.%lld_%016llx", stream_id, (long long) series,
 			 insert->first_partition, (long long) insert->first_offset, insert->last_partition,
 			 (long long) insert->last_offset, (unsigned long long) insert->digest);
-	ok = ok && clickhouse_insert(&target->client, stream_id, token, buffer_bytes(&insert->body),
-								 insert->statement_size, status);
+	ok = buffer_check(&insert->body, status) &&
+		 clickhouse_insert(&target->client, stream_id, token, buffer_bytes(&insert->body),
+						   insert->statement_size, status);
 	*bytes += ok ? insert->body.size : 0;
-	clickhouse_insert_reset(insert);
+
+	/* The next insert is spared the faults of fresh pages. */
+	insert->body.size = 0;
+	*insert = (ClickhouseInsert){.target = target, .plain = insert->plain, .body = insert->body};
 	return ok;
 }
 

@@ -19,7 +19,6 @@ typedef struct ClickhouseRow
 typedef struct ClickhouseInsert
 {
 	ClickhouseTarget *target;
-	struct ZSTD_CCtx_s *zstd;
 	ByteBuffer plain; /* what has yet to be compressed */
 	ByteBuffer body;
 	size_t statement_size;

@@ -18,20 +18,25 @@ const ClickhouseOwnColumn clickhouse_own_columns[CLICKHOUSE_OWN_COLUMNS] = {
 	{"_ursa_deleted", "UInt8", "ZSTD(1)"},
 };
 
+/* Matches a name or a string, which may hold any text. */
+#define QUOTED_PATTERN "`(\\\\.|[^`\\\\])*`|'(\\\\.|[^'\\\\])*'"
+
 /* One row, whatever exists.  A table's constraints show only in its CREATE statement. */
 static const char describe_query[] =
-	"WITH %Q AS db, %Q AS wanted, replaceAll(%Q, '-', '') AS stream "
+	"WITH %Q AS db, %Q AS wanted, replaceAll(%Q, '-', '') AS stream, "
+	"replaceRegexpAll(create_table_query, %Q, '') AS unquoted "
 	"SELECT any(toString(uuid)) AS id, any(engine) AS kind, any(engine_full) AS definition, "
 	"any(sorting_key) AS order_key, any(comment) AS remark, any(total_bytes) AS size, "
 	"max(arrayMax(x -> toInt64OrZero(x), "
-	"extractAll(create_table_query, 'CONSTRAINT " CLICKHOUSE_CHANGE "([0-9]+)'))) AS changes, "
-	"any(extractAll(create_table_query, "
+	"extractAll(unquoted, 'CONSTRAINT " CLICKHOUSE_CHANGE "([0-9]+)'))) AS changes, "
+	"any(extractAll(unquoted, "
 	"concat('CONSTRAINT (" CLICKHOUSE_FENCE "_', stream, '_[0-9]+)'))) AS fences, "
 	"(SELECT any(engine) FROM system.databases WHERE name = db) AS database_kind, "
 	"(SELECT any(engine) FROM system.tables "
 	"WHERE database = db AND name = '" CLICKHOUSE_LEDGER "') AS ledger_kind, "
 	"(SELECT mapFromArrays(groupArray(name), groupArray(value)) FROM system.merge_tree_settings "
-	"WHERE endsWith(name, 'replicated_deduplication_window')) AS default_windows, "
+	"WHERE endsWith(name, 'replicated_deduplication_window') "
+	"OR name = '" CLICKHOUSE_NESTED_SETTING "') AS defaults, "
 	"(SELECT groupArray([name, type, comment, default_kind, compression_codec, "
 	"toString(is_in_partition_key)]) FROM (SELECT * FROM system.columns "
 	"WHERE database = db AND table = wanted ORDER BY position)) AS column_list, "
@@ -131,7 +136,7 @@ check_window(ClickhouseTarget *target, json_object *row, UrsaStatus *status)
 	if (value != NULL)
 		value += strlen(pattern);
 	else
-		value = member(document_object(row, "default_windows"), setting);
+		value = member(document_object(row, "defaults"), setting);
 	if (strtoll(value + (*value == '\''), NULL, 10) > 0)
 		return true;
 	return refuse(target, ursa_format(target->arena, "its %s is 0", setting),
@@ -301,6 +306,8 @@ take_description(ClickhouseTarget *target, json_object *row, UrsaStatus *status)
 		.arena = target->arena, .wide_dates = document_member_is(row, "last_date", "9999-12-31")};
 	target->has_database = member(row, "database_kind")[0] != '\0';
 	target->replicates_tables = document_member_is(row, "database_kind", "Replicated");
+	target->has_nested_setting =
+		document_string(document_object(row, "defaults"), CLICKHOUSE_NESTED_SETTING) != NULL;
 	target->has_ledger = ledger_engine[0] != '\0';
 	target->ledger_is_replicated = take_replicated(&ledger_engine);
 	if (member(row, "kind")[0] == '\0')
@@ -339,8 +346,8 @@ clickhouse_load(ClickhouseTarget *target, UrsaStatus *status)
 	target->table = (ClickhouseTable){.size = -1};
 	target->name = clickhouse_sql(target->arena, "%N.%N", database, name);
 	target->ledger_name = clickhouse_sql(target->arena, "%N." CLICKHOUSE_LEDGER, database);
-	query =
-		clickhouse_sql(target->arena, describe_query, database, name, target->resolved->stream->id);
+	query = clickhouse_sql(target->arena, describe_query, database, name,
+						   target->resolved->stream->id, QUOTED_PATTERN);
 	if (target->name == NULL || target->ledger_name == NULL)
 		return ursa_out_of_memory(status);
 	return check_version(&target->client, status) &&

@@ -17,6 +17,9 @@
 
 #define CLICKHOUSE_WINDOW_SETTING "non_replicated_deduplication_window"
 
+/* Unless it is off, lists named "a.b" and "a.c" must be of one length, and exclude an "a". */
+#define CLICKHOUSE_NESTED_SETTING "share_nested_offsets"
+
 /* The columns that every row carries, apart from the record's. */
 typedef enum ClickhouseOwn
 {
@@ -77,6 +80,7 @@ typedef struct ClickhouseTarget
 	const char *ledger_name; /* likewise */
 	ClickhouseTypeReader types;
 	ClickhouseTable table;
+	bool has_nested_setting; /* older servers lack it */
 	bool has_database;
 	bool replicates_tables; /* whether the database's tables must be replicated */
 	bool has_ledger;
