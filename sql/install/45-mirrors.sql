@@ -177,6 +177,7 @@ END
 $$;
 
 -- Whatever policy a mirror's stream is given, it keeps the part that makes it a mirror.
+-- To pass over a change leaves a row stale, so the namespace's policy cannot ask for that.
 CREATE FUNCTION _keep_mirror() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, ursa_mat, pg_temp AS $$
 DECLARE
@@ -187,7 +188,8 @@ BEGIN
                        format('cannot drop stream "%s" because it mirrors table %s', OLD.name, m.source),
                        'Call ursa_mat.unmirror_table() first.');
     ELSIF TG_OP = 'UPDATE' AND m.source IS NOT NULL THEN
-        NEW.policy := _merge(jsonb_strip_nulls(NEW.policy), jsonb_build_object(
+        NEW.policy := _merge('{"framework": {"errorHandling": {"mode": "SUSPEND"}}}', jsonb_strip_nulls(NEW.policy));
+        NEW.policy := _merge(NEW.policy, jsonb_build_object(
             'primaryKey', m.key, 'framework', '{"writeMode": "UPSERT", "startPosition": "EARLIEST"}'::jsonb));
     END IF;
     RETURN coalesce(NEW, OLD);
