@@ -222,6 +222,15 @@ def test_more_keys_than_memory_holds(new_cluster):
     assert dict(zip(table["k"].to_pylist(), table["v"].to_pylist(), strict=True)) == expected
 
 
+def test_two_keys_never_become_one_by_a_change_of_type(db):
+    stream = keyed(db)
+    deliver(stream, ("1", {"v": 1}), ("1.0", {"v": 2}))
+    stream.call("alter_stream", {"keyFormat": "JSON", "columnTypes": {"k": "long"}})
+    with pytest.raises(RuntimeError, match="key column"):
+        stream.maintain()
+    assert contents(stream) == [("1", 1), ("1.0", 2)]
+
+
 def test_a_bad_record_suspends_a_keyed_stream_by_default(db):
     stream = keyed(db, policy={"framework": {"writeMode": "UPSERT", "commit": {"intervalMs": 0}}})
     stream.append({"v": 1})
