@@ -35,7 +35,8 @@ def many_streams(bench: Workbench) -> Figures:
     policy = {"catalogRef": "lake", "framework": {"paused": True, "commit": {"intervalMs": 0}}}
     db.call("set_namespace_policy", "shop", policy)
     db.sql(
-        "SELECT ursa_mat.create_stream('shop', 's' || n, %s) FROM generate_series(0, %s::int - 1) n",
+        "SELECT ursa_mat.create_stream('shop', 's' || n, %s)"
+        " FROM generate_series(0, %s::int - 1) n",
         {"columnTypes": events.COLUMN_TYPES},
         STREAMS,
     )

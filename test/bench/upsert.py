@@ -17,7 +17,8 @@ STRIDE = 7_654_321
 # PostgreSQL and DuckDB both understand this.
 SELECT_ROWS = """
     SELECT id, {version}::bigint AS version, id * 31 % 50000 AS customer,
-           'status-' || (id + {version}) % 7 AS status, left(md5((id + {version})::text), 12) AS note
+           'status-' || (id + {version}) % 7 AS status,
+           left(md5((id + {version})::text), 12) AS note
     FROM (SELECT n * {stride} % {size} AS id
           FROM generate_series(0::bigint, {count} - 1) AS t(n)) ids"""
 

@@ -46,6 +46,7 @@ class Sink(ABC):
 
     def rewrite(self, stream):
         """Have another engine move the table's rows to other files, if this sink lets one."""
+        return
 
 
 class LakeSink(Sink):
