@@ -3,7 +3,7 @@
 # PGXS shares this namespace, and is absent on a bare machine until "setup" has run.  So whatever
 # needs its variables runs in a make of its own.
 
-.PHONY: test quick lint format unit regress integration fuzz chaos soak demo bench
+.PHONY: test quick lint format unit regress integration fuzz chaos soak rules demo bench
 .PHONY: setup-run setup-lint setup-fuzz setup-test
 
 VENV_BIN = $(or $(URSA_MAT_VENV),build/venv)/bin
@@ -41,6 +41,9 @@ chaos: setup-test
 	@$(RUN_PYTHON) -m pytest test/integration/test_fault_points.py test/integration/test_chaos.py \
 		-q -s --thorough $(if $(SEED),--seed=$(SEED)) $(if $(FAULTS),--faults=$(FAULTS)) \
 		$(if $(PERCENT),--percent=$(PERCENT)) $(if $(ONLY),-k '$(ONLY)')
+
+rules: setup-test
+	@$(RUN_PYTHON) -m tools.rules $(ONLY)
 
 soak: setup-test
 	@$(RUN_PYTHON) -m pytest test/integration/soak.py -q -rP --numprocesses=4 \

@@ -10,6 +10,7 @@
 #include "catalog/pg_type.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 
 #include "host/query.h"
@@ -65,6 +66,9 @@ insert_letters(void *context)
 		arguments[2 + i] = (QueryArgument){get_array_type(column_types[i]),
 										   makeArrayResult(columns[i], CurrentMemoryContext)};
 
+	/* A custom plan copies its arguments, which a record of 128 MB makes felt. */
+	set_config_option("plan_cache_mode", "force_generic_plan", PGC_USERSET, PGC_S_SESSION,
+					  GUC_ACTION_LOCAL, true, 0, false);
 	query_execute("SELECT _add_dead_letters($1::uuid, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
 				  QUERY_WRITE, arguments, lengthof(arguments));
 }

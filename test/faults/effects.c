@@ -300,6 +300,8 @@ __wrap_http_finish(HttpTransfer *transfer, UrsaStatus *status)
 {
 	Doomed taken = take_doomed(transfer);
 
+	if (taken.fault == FAULT_NONE)
+		return __real_http_finish(transfer, status);
 	if (taken.fault == FAULT_FAIL)
 		__real_http_cancel(transfer);
 	else

@@ -129,6 +129,10 @@ class Cluster:
 
     def crash(self, pid: int) -> None:
         """SIGKILL one of this cluster's processes, and return once the server has recovered."""
+        if pid == self.pid:
+            # Or a child that it starts meanwhile would not be waited for.
+            os.kill(pid, signal.SIGSTOP)
+            wait_until(lambda: processes.stat_fields(pid)[0] == "T", "the postmaster to stop")
         others = list(self.processes())
         if pid != self.pid and pid not in others:
             raise ProcessLookupError(f"process {pid} does not belong to this cluster")

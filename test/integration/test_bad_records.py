@@ -50,6 +50,16 @@ def test_malformed_json(db):
     assert_rejected(db.stream(), MALFORMED)
 
 
+def test_an_attempt_of_only_bad_records_commits_its_marker(db):
+    """Or a late rival that accepted them could still land."""
+    stream = db.stream()
+    stream.append({"n": 1})
+    stream.flush()
+    stream.append('{"n":')
+    assert stream.flush() == 1
+    assert str(stream.commits()[-1]["attempt"]) in str(stream.table().properties)
+
+
 def test_a_rejected_record_adds_no_column(db):
     stream = db.stream()
     assert_rejected(stream, [b'{"stray":1,"n":'])

@@ -204,3 +204,15 @@ def test_a_start_position_that_came_too_late_never_applies(faulty):
     stream.call("resume")
     stream.flush()
     assert ids(stream) == [0, 1, 2, 3]
+
+
+def test_databases_with_the_same_history_never_share_an_attempts_id(db):
+    """Or a restored backup would take the original's marker, and its files, for its own."""
+    twin = Database(db.cluster)
+    streams = [db.stream(), twin.stream()]
+    for stream in streams:
+        stream.append({"id": 0})
+        stream.flush()
+    attempts = {stream.commits()[0]["attempt"] for stream in streams}
+    twin.drop()
+    assert len(attempts) == 2

@@ -69,3 +69,17 @@ def test_a_worker_that_dies_once_it_has_recorded_another_leaves_nothing_open(str
     despite_faults(stream.maintain)
     assert stream.status()["state"] == "RUNNING"
     assert ids(stream) == [0, 1]
+
+
+def test_only_a_prepared_attempt_can_be_recorded(stream):
+    worker = freeze_before(stream, "sql:_prepare", *records(1, 2))
+    [first] = stream.commits()
+    session = stream.db.session()
+    session.sql("SET search_path = ursa_mat")
+    for attempt in (first["attempt"], session.value("SELECT id FROM _attempts")):
+        assert session.value("SELECT _record(%s, '{}')", attempt) == []
+    assert stream.commits() == [first]
+
+    os.kill(worker, signal.SIGCONT)
+    stream.flush()
+    assert ids(stream) == [0, 1]

@@ -329,9 +329,13 @@ def test_settings_of_the_database_do_not_mislead_workers(db):
     db.sql(f"ALTER DATABASE {db.name} SET default_transaction_isolation = 'serializable'")
     db.sql(f"ALTER DATABASE {db.name} SET default_transaction_read_only = on")
     db.sql("SELECT pg_terminate_backend(pid, 10000) FROM ursa_mat.workers")
+    db.sql(
+        "ALTER TABLE ursa_mat._commits"
+        " ADD CHECK (current_setting('transaction_isolation') = 'read committed')"
+    )
     stream = db.stream(policy=BUSY)
     stream.append({"id": 0})
-    stream.flush()
+    stream.flush("20 s")
     assert stream.status()["last_error"] is None
 
 

@@ -1,0 +1,205 @@
+"""Takes each rule of the protocol out of a copy of the checkout, and checks that its test fails.
+
+Arguments are the names of the rules to try; without any, all are tried.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.project import ROOT, make
+
+
+class Rule(NamedTuple):
+    test: str
+    file: str
+    text: str
+    replacement: str
+
+
+RULES = {
+    "standby-first": Rule(
+        "interruptions.py::test_an_attempt_that_no_synchronous_standby_has_never_reaches_the_table",
+        "src/host/query.c",
+        "if (ProcDiePending)",
+        "if (false)",
+    ),
+    "cancel-waits": Rule(
+        "interruptions.py::test_an_attempt_that_no_synchronous_standby_has_never_reaches_the_table",
+        "src/host/query.c",
+        "mask_cancel(SIG_BLOCK);",
+        "",
+    ),
+    "sync-on-recovery": Rule(
+        "power_loss.py::test_a_commit_whose_sync_failed_is_synced_by_its_recovery",
+        "src/io/local.c",
+        "info.st_nlink > 1",
+        "false",
+    ),
+    "sync-first": Rule(
+        "power_loss.py::test_all_is_synced_before_anything_durable_points_at_it[Delta]",
+        "src/io/local.c",
+        "return sync_parent(upload->path, status);",
+        "return true;",
+    ),
+    "write-at-prepare": Rule(
+        "log_transactions.py::test_prepared_transactions_are_decided_after_a_restart",
+        "src/log/pending.c",
+        " || event == XACT_EVENT_PRE_PREPARE",
+        "",
+    ),
+    "subtransactions": Rule(
+        "log_transactions.py::test_a_buffer_that_fills_inside_failing_blocks_loses_nothing",
+        "src/log/pending.c",
+        "pending->written = mark->written;",
+        "pending->written = mark->size;",
+    ),
+    "no-parallel-mode": Rule(
+        "log_transactions.py::test_append_refuses_parallel_mode_behind_a_mislabelled_function",
+        "src/log/target.c",
+        'PreventCommandIfParallelMode("ursa_mat.append()");',
+        "",
+    ),
+    "uncached-ids": Rule(
+        "log_concurrency.py::test_order_follows_a_lock_taken_before_append",
+        "src/log/store.c",
+        "id = DirectFunctionCall2(setval_oid, sequence, Int64GetDatum(DatumGetInt64(id) + 1));",
+        "{ static int64 next, end; if (next == end) { next = id; end = next + 20;"
+        " DirectFunctionCall2(setval_oid, sequence, end); } id = ++next; }",
+    ),
+    "ring-is-dumped": Rule(
+        "lifecycle.py::test_a_copy_of_the_database_holds_everything_until_resume[serial]",
+        "sql/install/19-dumps.sql",
+        "relname <> '_installation'",
+        "relname !~ '^_(installation|log_[0-9])'",
+    ),
+    "random-attempt-id": Rule(
+        "disagreement.py::test_databases_with_the_same_history_never_share_an_attempts_id",
+        "sql/install/50-tasks.sql",
+        "(stream_id, epoch, ranges)\n    SELECT s.id,",
+        "(id, stream_id, epoch, ranges) SELECT md5(d.commits || '/' || d.restarts)::uuid, s.id,",
+    ),
+    "synchronous-commit": Rule(
+        "lifecycle.py::test_what_was_delivered_survives_a_crash_without_synchronous_commit",
+        "src/scheduler/worker.c",
+        '"remote_apply" : "on"',
+        '"remote_apply" : "off"',
+    ),
+    "read-committed": Rule(
+        "lifecycle.py::test_settings_of_the_database_do_not_mislead_workers",
+        "src/scheduler/worker.c",
+        '{"default_transaction_isolation", "read committed"},',
+        "",
+    ),
+    "marker-without-rows": Rule(
+        "bad_records.py::test_an_attempt_of_only_bad_records_commits_its_marker",
+        "src/service/commit.c",
+        "outcome = materializer->commit(",
+        "outcome = result->records == 0 ? URSA_COMMIT_DONE : materializer->commit(",
+    ),
+    "record-only-prepared": Rule(
+        "interruptions.py::test_only_a_prepared_attempt_can_be_recorded",
+        "sql/install/51-attempts.sql",
+        "WHERE id = attempt AND state = wanted",
+        "WHERE id = attempt",
+    ),
+    "marker-names-winner": Rule(
+        "failures.py::test_a_crash_at_any_step_repeats_no_row_and_no_dead_letter",
+        "src/service/recover.c",
+        "ursa_map_get(attempt->prepared, id) != NULL",
+        "false",
+    ),
+    "keep-unclear-outcome": Rule(
+        "failures.py::test_an_outage_at_any_step_is_retried_and_nothing_comes_twice",
+        "src/service/record.c",
+        'attempt->may_have_landed ? "true" : "false"',
+        '"false"',
+    ),
+    "rerun-alone": Rule(
+        "failures.py::test_attempts_that_a_crash_interrupted_rerun_one_at_a_time",
+        "src/scheduler/place.c",
+        "free &= !rerun || other->alone_until <= now;",
+        "",
+    ),
+    "crashes-suspend": Rule(
+        "failures.py::test_a_stream_that_keeps_crashing_its_worker_is_suspended",
+        "sql/install/50-tasks.sql",
+        "d.crashes >= 3",
+        "false",
+    ),
+    "foreign-version": Rule(
+        "disagreement.py::test_a_backup_that_is_behind_its_table_deletes_nothing",
+        "src/sink/iceberg/table.c",
+        "if (catalog->is_foreign)",
+        "if (false)",
+    ),
+    "rollback": Rule(
+        "disagreement.py::test_a_rollback_stops_the_stream",
+        "src/service/recover.c",
+        "table->history == URSA_HISTORY_ROLLED_BACK",
+        "false",
+    ),
+    "restore-holds": Rule(
+        "lifecycle.py::test_a_copy_of_the_database_holds_everything_until_resume[serial]",
+        "sql/install/10-catalog-tables.sql",
+        "SELECT i.id || '/' || d.oid AS home",
+        "SELECT 'anywhere' AS home",
+    ),
+    "empty-snapshot": Rule(
+        "iceberg_rest.py::test_a_catalog_that_cannot_stage_gets_a_table_with_an_empty_snapshot",
+        "src/sink/iceberg/commit.c",
+        "|| start_history(self, status))",
+        '|| lake_stale(status, "made") || (false && start_history(self, status)))',
+    ),
+    "win-before-deleting": Rule(
+        "iceberg_upkeep.py::test_nothing_is_deleted_until_a_commit_is_known_to_be_won",
+        "src/sink/iceberg/clean.c",
+        "*outcome = self->catalog->commit(self->catalog, change, status);",
+        "*outcome = URSA_COMMIT_DONE;",
+    ),
+    "receipts": Rule(
+        "kafka_groups.py::test_a_receipt_settles_a_lost_reply_after_another_server_has_moved_on",
+        "src/service/claim.c",
+        "attempt->receipt_lane != 0 && identity->task_count > 0",
+        "false",
+    ),
+}
+
+
+def failure_without(rule: Rule, checkout: Path) -> str | None:
+    """What the test says without the rule.  One that cannot even be set up proves nothing."""
+    path = checkout / rule.file
+    original = path.read_text()
+    if original.count(rule.text) != 1:
+        raise SystemExit(f"{rule.file} must have this exactly once: {rule.text}")
+    path.write_text(original.replace(rule.text, rule.replacement))
+    options = ["-qx", "--tb=line", "--show-capture=no", f"test/integration/test_{rule.test}"]
+    command = [sys.executable, "-m", "pytest", *options]
+    run = subprocess.run(command, cwd=checkout, capture_output=True, text=True, check=False)
+    path.write_text(original)
+    if not re.search(r"^1 failed", run.stdout, re.MULTILINE):
+        print(run.stdout[-1000:])
+        return None
+    return "".join(re.findall(r"^/.*?:\d+: (.{0,120})", run.stdout, re.MULTILINE)[:1])
+
+
+def main() -> None:
+    make()
+    missed = []
+    with tempfile.TemporaryDirectory() as directory:
+        checkout = Path(directory) / "checkout"
+        unneeded = shutil.ignore_patterns(".git", "__pycache__", "venv", "sanitized", "corpus")
+        shutil.copytree(ROOT, checkout, ignore=unneeded)
+        for name in sys.argv[1:] or RULES:
+            failure = failure_without(RULES[name], checkout)
+            print(f"{name}: {'MISSED' if failure is None else f'caught: {failure}'}", flush=True)
+            missed += [name] if failure is None else []
+    sys.exit(f"no test failed without: {', '.join(missed)}" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()
