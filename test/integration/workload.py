@@ -182,7 +182,8 @@ class Workload:
             with suppress(*FAULTS):
                 self.hurry()
                 while waiting:
-                    waiting[0].flush("50 ms")
+                    # A topic's flush must last for a whole survey of the brokers.
+                    waiting[0].flush("3 s" if waiting[0].name == "topic" else "50 ms")
                     waiting.pop(0)
                 return not self.db.sql(busy)
             return False
