@@ -82,7 +82,7 @@ choose_credential(json_object *credentials, const char *location)
 		const char *prefix = document_string(credential, "prefix");
 		int length = prefix != NULL ? storage_trimmed_length(without_scheme(prefix)) : -1;
 
-		if (length > best_length &&
+		if (prefix != NULL && length > best_length &&
 			strncmp(without_scheme(location), without_scheme(prefix), length) == 0)
 		{
 			best = credential;
