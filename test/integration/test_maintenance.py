@@ -330,19 +330,19 @@ def compact_around(lake, stream, meanwhile):
     meanwhile()
     assert hold.release().status == 409
     wait_until(lambda: stream.status()["maintenance"] == "IDLE", "maintenance to end")
-    assert len(lake.table().scan().plan_files()) == 1
-    return [row["id"] for row in lake.rows()]
+    return len(lake.table().scan().plan_files()), [row["id"] for row in lake.rows()]
 
 
 def test_a_compaction_commits_past_another_writers_append(shared_table):
     lake, stream = shared_table
-    assert compact_around(lake, stream, lambda: lake.append([6])) == list(range(7))
+    assert compact_around(lake, stream, lambda: lake.append([6])) == (2, list(range(7)))
     assert metric(stream, "maintenance.failures") == 0
 
 
 def test_a_compaction_does_not_bring_back_what_another_writer_deleted(shared_table):
     lake, stream = shared_table
-    assert compact_around(lake, stream, lambda: lake.table().delete("id = 2")) == [0, 1, 3, 4, 5]
+    found = compact_around(lake, stream, lambda: lake.table().delete("id = 2"))
+    assert found == (1, [0, 1, 3, 4, 5])
 
 
 def test_a_compaction_whose_reply_is_lost_keeps_its_files(shared_table):

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -9,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,9 +59,17 @@ def install_once(name: str, install: Callable[[Path], None]) -> Path:
     return directory
 
 
+# Below the range from which Linux gives ports to outgoing connections, one of which could
+# otherwise take a server's port while it starts or restarts.
+_ports = iter(random.SystemRandom().sample(range(10_000, 32_768), 20_000))
+
+
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """None is given twice."""
+    for port in _ports:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise ServerError("no port is free")
 
 
 @contextmanager
