@@ -9,6 +9,7 @@ import psycopg
 import pytest
 
 from harness import Database, wait_until
+from workload import silence_as_a_fault
 
 KILLS = 5
 BATCHES = 100
@@ -45,7 +46,7 @@ def kill_in_mid_flow(stream, victim, batches, delay):
         time.sleep(delay)  # Varies the step of an attempt that the kill lands in.
         lag = stream.status()["lag_records"]
         cluster.crash(wait_until(candidates, f"a {victim}")[0])
-    with suppress(psycopg.OperationalError):
+    with suppress(psycopg.OperationalError), silence_as_a_fault():
         producing.result()
     producer.close()
     return lag

@@ -44,11 +44,22 @@ FAULTS = (psycopg.OperationalError, psycopg.errors.SystemError)
 """What a client sees of a fault, or of a flush that timed out."""
 
 
+@contextmanager
+def silence_as_a_fault():
+    """psycopg calls it an internal error of its own if the server dies before any result."""
+    try:
+        yield
+    except psycopg.InternalError as error:
+        if error.sqlstate is not None:
+            raise
+        raise psycopg.OperationalError(str(error)) from error
+
+
 def despite_faults(action):
     """Repeats an action until it returns."""
 
     def attempt():
-        with suppress(*FAULTS):
+        with suppress(*FAULTS), silence_as_a_fault():
             return [action()]
         return None
 
@@ -249,7 +260,8 @@ def producing(workloads, seed, pause, most_records):
             session.cluster = work.db.cluster
             try:
                 name = generator.choice(work.streams).name
-                work.send(session, generator, name, generator.randrange(1, most_records))
+                with silence_as_a_fault():
+                    work.send(session, generator, name, generator.randrange(1, most_records))
             except (*FAULTS, psycopg.errors.ReadOnlySqlTransaction):
                 session.close()
 
