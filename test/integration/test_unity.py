@@ -17,7 +17,7 @@ from both_catalogs import by, deliver
 from harness import Database, duckdb_connection, wait_until
 from harness.readers import read_delta, read_unity_table
 from library_fixtures import ids, records
-from servers import unity
+from servers import unity, unity_client
 from servers.proxy import Hold, Reply, drop, lose_reply, respond
 from unity_tables import Unity
 
@@ -612,3 +612,18 @@ def test_duckdb_finds_a_managed_table_by_name_and_writes_between_our_commits(db,
     deliver(stream, {"id": 3, "by": "us"})
     assert ask("FROM {} ORDER BY id") == [(0, "us"), (1, "us"), (2, "DuckDB"), (3, "us")]
     assert published(lake, stream) == [0, 1, 2, 3]
+
+
+@pytest.mark.slow
+def test_the_official_client_finds_our_table(db, unity_server, kind):
+    lake = Unity(db, unity_server, kind)
+    stream = db.stream()
+    deliver(stream, {"id": 1})
+    deliver(stream, {"id": 2, "note": "a"})
+
+    seen = unity_client.describe(unity_server.connection, lake.schema, "events")
+    [listed] = seen["listed"]["tables"]
+    metadata = seen["loaded"]["metadata"]
+    assert (seen["schema"], listed["name"], listed["table_type"]) == (lake.schema, "events", kind)
+    assert listed["table_id"] == metadata["table-uuid"]
+    assert [column["name"] for column in metadata["columns"]["fields"]] == ["id", "note"]
