@@ -84,11 +84,11 @@ BEGIN
 
     -- Copying costs WAL, so it must free several times what it writes, or else
     -- be the only way to have a free table again.
-    IF (plan.sparse_size > floor_size
-            AND plan.sparse_live + 8192 < plan.sparse_size / CASE WHEN eager THEN 4 ELSE 16 END
-        OR plan.free IS NULL AND plan.dead = '{}' AND plan.sparse_live < plan.garbage / 4)
-       AND _evacuate(plan.sparse_slot, plan.slot) THEN
-        RETURN 'more';
+    IF plan.sparse_size > floor_size
+           AND plan.sparse_live + 8192 < plan.sparse_size / (CASE WHEN eager THEN 4 ELSE 16 END)
+       OR plan.free IS NULL AND plan.dead = '{}' AND plan.sparse_live < plan.garbage / 4 THEN
+        -- An entry cannot move while its stream is locked, or before it is numbered.
+        RETURN CASE WHEN _evacuate(plan.sparse_slot, plan.slot) THEN 'more' ELSE 'blocked' END;
     END IF;
     RETURN CASE WHEN plan.dead = '{}' THEN 'done' ELSE 'blocked' END;
 END
